@@ -33,7 +33,8 @@ struct Launch {
   unsigned dynamic_lds_bytes = 0;
   std::span<const std::byte> arguments;
   std::span<const Region> regions;
-  std::vector<std::uint64_t> workgroups;  // Flat ids to run, in this order. Empty means all.
+  std::vector<std::uint64_t> workgroups;          // Flat ids to run, in this order. Empty means all.
+  std::uint64_t instruction_limit = 100'000'000;  // For each wave, so that an endless loop faults.
 };
 
 struct Counters {

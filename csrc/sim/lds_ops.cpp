@@ -1,0 +1,176 @@
+// LDS reads and writes, the transposed reads, and what they lose to bank conflicts.
+#include <algorithm>
+
+#include "sim/opcodes.h"
+#include "sim/transfer.h"
+
+namespace tr8::sim {
+namespace {
+
+// ---- Bank conflicts
+
+// The lanes of one phase are served together, and a phase takes as many cycles as its busiest bank has dwords.
+struct BankModel {
+  unsigned banks = 0;
+  std::array<LaneMask, 8> phases{};
+};
+
+template <class PhaseOf>
+constexpr BankModel bank_model(unsigned banks, PhaseOf phase_of) {
+  BankModel model{banks};
+  for (unsigned lane = 0; lane < kLanes; ++lane) model.phases[phase_of(lane)] |= LaneMask{1} << lane;
+  return model;
+}
+
+// The widths for which gfx950's phases are published. The others are not counted.
+constexpr BankModel bank_model_for(unsigned bytes, bool writes) {
+  if (writes && bytes == 16) return bank_model(32, [](unsigned l) { return l / 8; });
+  if (writes && bytes == 8) return bank_model(32, [](unsigned l) { return l / 16; });
+  if (writes) return {};
+  if (bytes == 16) return bank_model(64, [](unsigned l) { return 2 * (l >> 5) + ((l >> 2 ^ l >> 3 ^ l >> 4) & 1); });
+  if (bytes == 12)
+    return bank_model(32, [](unsigned l) { return 4 * (l >> 5) + (l >> 2 & 2) + ((l >> 2 ^ l >> 4) & 1); });
+  if (bytes == 8) return bank_model(64, [](unsigned l) { return l / 32; });
+  if (bytes == 4) return bank_model(64, [](unsigned) { return 0U; });
+  return {};
+}
+
+template <unsigned kBytes, bool kWrites>
+void count_conflicts(Wave& wave, const LdsAccess& access) {
+  static constexpr BankModel kModel = bank_model_for(kBytes, kWrites);
+  if constexpr (kModel.banks != 0) {
+    for (const LaneMask phase : kModel.phases) {
+      if ((phase & access.lanes) == 0) continue;
+      std::array<std::array<u32, kLanes>, kModel.banks> wanted;  // The different dwords of each bank.
+      std::array<u8, kModel.banks> counts{};
+      for_each_lane(phase & access.lanes, [&](unsigned lane) {
+        for (unsigned i = 0; i < kBytes / 4; ++i) {
+          const u32 dword = access.addresses[lane] / 4 + i, bank = dword % kModel.banks;
+          u32* const end = wanted[bank].data() + counts[bank];
+          if (counts[bank] == 0 || std::find(wanted[bank].data(), end, dword) == end)
+            wanted[bank][counts[bank]++] = dword;
+        }
+      });
+      wave.group.counters.lds_conflict_cycles += std::ranges::max(counts) - 1;
+    }
+  }
+}
+
+// ---- Reads and writes
+
+template <unsigned kBytes, bool kWrites>
+LdsAccess make_access(Wave& wave, const Instruction& in, u32 offset, Ticket ticket) {
+  LdsAccess access{&in, ticket, kWrites, kBytes, wave.exec(), wave.vector(in.operands[kWrites ? 0 : 1])};
+  for (u32& address : access.addresses) address += offset;
+  count_conflicts<kBytes, kWrites>(wave, access);
+  return access;
+}
+
+template <unsigned kBytes>
+Pieces read_lds(Wave& wave, const LdsAccess& access) {
+  wave.open_lds(access);
+  Pieces pieces{};
+  for_each_lane(access.lanes,
+                [&](unsigned lane) { std::memcpy(&pieces[lane], wave.group.lds.at(access.addresses[lane]), kBytes); });
+  return pieces;
+}
+
+template <unsigned kBytes>
+void read(Wave& wave, const Instruction& in) {
+  const Ticket ticket = wave.waits.issue(Queue::kLds);
+  deliver<kBytes>(wave, in, read_lds<kBytes>(wave, make_access<kBytes, false>(wave, in, in.offset, ticket)), ticket);
+}
+
+template <unsigned kBytes>
+void write(Wave& wave, const Instruction& in) {
+  const Ticket ticket = wave.waits.issue(Queue::kLds);
+  write_lds<kBytes>(wave, make_access<kBytes, true>(wave, in, in.offset, ticket),
+                    collect<kBytes>(wave, in, in.operands[1]));
+}
+
+// The two offsets of read2 and write2 count in units of the variant times the width.
+template <unsigned kBytes>
+void read_two(Wave& wave, const Instruction& in) {
+  const Ticket ticket = wave.waits.issue(Queue::kLds);
+  const auto read_part = [&](unsigned part) {
+    const u32 offset = in.offset_pair[part] * in.opcode.variant * kBytes;
+    return read_lds<kBytes>(wave, make_access<kBytes, false>(wave, in, offset, ticket));
+  };
+  const Pieces first = read_part(0), second = read_part(1);  // The address may be in the destination.
+  deliver<kBytes>(wave, in, first, ticket);
+  deliver<kBytes>(wave, in, second, ticket, kBytes / 4);
+}
+
+template <unsigned kBytes>
+void write_two(Wave& wave, const Instruction& in) {
+  if (in.offset_pair[0] == in.offset_pair[1]) fault("unsettled: both halves of a write2 go to one address");
+  const Ticket ticket = wave.waits.issue(Queue::kLds);
+  for (unsigned part = 0; part < 2; ++part) {
+    const u32 offset = in.offset_pair[part] * in.opcode.variant * kBytes;
+    write_lds<kBytes>(wave, make_access<kBytes, true>(wave, in, offset, ticket),
+                      collect<kBytes>(wave, in, in.operands[1 + part]));
+  }
+}
+
+// Each lane reads 8 bytes. A group of 16 lanes lays its elements end to end, and lane l takes every 16th from l on.
+template <class Element>
+void read_transposed(Wave& wave, const Instruction& in) {
+  constexpr unsigned kElements = 8 / sizeof(Element), kGroup = 16;
+  if (wave.exec() != kAllLanes) fault("a transposed read needs all lanes on; EXEC is ", Hex{wave.exec()});
+  const LdsAccess access = make_access<8, false>(wave, in, in.offset, wave.waits.issue(Queue::kLds));
+  for (const u32 address : access.addresses) {
+    if (address % 8 != 0) fault("a transposed read at ", address, " is misaligned; it needs a multiple of 8");
+  }
+  wave.open_lds(access);
+
+  Pieces pieces;
+  for (unsigned first = 0; first < kLanes; first += kGroup) {
+    std::array<Element, std::size_t{kGroup} * kElements> run;
+    for (unsigned l = 0; l < kGroup; ++l)
+      std::memcpy(&run[l * kElements], wave.group.lds.at(access.addresses[first + l]), 8);
+    for (unsigned l = 0; l < kGroup; ++l) {
+      u64 column = 0;
+      for (unsigned e = 0; e < kElements; ++e) column |= u64{run[kGroup * e + l]} << e * (64 / kElements);
+      std::memcpy(&pieces[first + l], &column, 8);
+    }
+  }
+  deliver<8>(wave, in, pieces, access.ticket);
+}
+
+template <unsigned kBytes>
+void add_dwords(OpcodeTable& t) {
+  const std::string width = "_b" + std::to_string(8 * kBytes);
+  t["ds_read" + width] = {read<kBytes>, kOffset};
+  t["ds_write" + width] = {write<kBytes>, kOffset};
+  if constexpr (kBytes <= 8) {
+    t["ds_read2" + width] = {read_two<kBytes>, kOffsetPair, 1};
+    t["ds_read2st64" + width] = {read_two<kBytes>, kOffsetPair, 64};
+    t["ds_write2" + width] = {write_two<kBytes>, kOffsetPair, 1};
+    t["ds_write2st64" + width] = {write_two<kBytes>, kOffsetPair, 64};
+  }
+}
+
+template <unsigned kBytes>
+void add_narrow(OpcodeTable& t) {
+  const std::string bits = std::to_string(8 * kBytes);
+  for (const auto& [suffix, half] : kNarrowSuffixes) {
+    t["ds_read_u" + bits + suffix] = {read<kBytes>, kOffset, half};
+    t["ds_read_i" + bits + suffix] = {read<kBytes>, kOffset, half | kSigned};
+    t["ds_write_b" + bits + suffix] = {write<kBytes>, kOffset, half};
+  }
+}
+
+}  // namespace
+
+void add_lds_ops(OpcodeTable& table) {
+  add_narrow<1>(table);
+  add_narrow<2>(table);
+  add_dwords<4>(table);
+  add_dwords<8>(table);
+  add_dwords<12>(table);
+  add_dwords<16>(table);
+  table["ds_read_b64_tr_b8"] = {read_transposed<u8>, kOffset};
+  table["ds_read_b64_tr_b16"] = {read_transposed<u16>, kOffset};
+}
+
+}  // namespace tr8::sim

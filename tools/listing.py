@@ -1,0 +1,49 @@
+"""Makes the text that the simulator executes from a linked AMD code object: python tools/listing.py IN OUT."""
+
+import argparse
+import functools
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+
+@functools.cache
+def find_tool(name: str) -> str:
+    """The LLVM 22 tool, else ROCm's, else whichever is on PATH."""
+    rocm_roots = filter(None, [os.environ.get("ROCM_PATH"), "/opt/rocm"])
+    for candidate in [f"{name}-22", *(f"{root}/llvm/bin/{name}" for root in rocm_roots), name]:
+        if path := shutil.which(candidate):
+            return path
+    raise FileNotFoundError(f"{name} was not found: install LLVM 22 (llvm-22 on Debian) or set ROCM_PATH")
+
+
+def _matches(pattern: str, tool: str, *arguments: str | Path) -> str:
+    """The parts of a tool's output that match. Its banners, which name the file, are among the rest."""
+    output = subprocess.run([find_tool(tool), *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return "".join(f"{match}\n" for match in re.findall(pattern, output, re.MULTILINE))
+
+
+def make_listing(code_object: Path) -> str:
+    """The metadata, kernel descriptors, constant data and disassembly of `code_object`."""
+    rodata = ("--section=.rodata", code_object)
+    sections = {
+        "metadata": _matches(r"^amdhsa\..*(?:\n .*)*", "llvm-readelf", "--notes", code_object),
+        "descriptors": _matches(r"^\t?\.amdhsa_.*", "llvm-objdump", "--disassemble-all", *rodata),
+        "constants": _matches(r"^ [0-9a-f]+(?: [0-9a-f]+)+", "llvm-objdump", "--full-contents", *rodata),
+        "code": _matches(r"^[0-9a-f]+ <.+>:|^\t.*// [0-9A-F]+:.*", "llvm-objdump", "--disassemble", code_object),
+    }
+    return "".join(f"[{name}]\n{text}" for name, text in sections.items())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("code_object", type=Path)
+    parser.add_argument("listing", type=Path)
+    arguments = parser.parse_args()
+    arguments.listing.write_text(make_listing(arguments.code_object))
+
+
+if __name__ == "__main__":
+    main()
