@@ -1,0 +1,244 @@
+"""The proof on foreign code: what Triton compiles for gfx950 gives the right answers in the simulator."""
+
+import functools
+
+import pytest
+import torch
+from simulated_kernels import launch, listing_of, needs_llvm
+from tr8 import _C
+
+triton = pytest.importorskip("triton")
+kernels = pytest.importorskip("triton_kernels")
+pytestmark = needs_llvm
+
+E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+TRITON_TYPES = {
+    torch.int8: "i8", torch.uint8: "u8", torch.int32: "i32", torch.int64: "i64", torch.uint32: "u32",
+    E4M3: "fp8e4nv", E5M2: "fp8e5", torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32",
+}  # fmt: skip
+
+
+@functools.cache
+def compile_triton(function, types, hints, constants, options, knob):
+    source = triton.compiler.ASTSource(
+        function,
+        dict(zip(function.arg_names, types, strict=False)) | {name: "constexpr" for name, _ in constants},
+        dict(constants),
+        {(index,): [list(hint) for hint in argument] for index, argument in enumerate(hints)},
+    )
+    with triton.knobs.amd.scope():
+        for name in ("use_async_copy", "use_block_pingpong"):
+            setattr(triton.knobs.amd, name, name == knob)
+        kernel = triton.compile(source, triton.backends.compiler.GPUTarget("hip", "gfx950", 64), dict(options))
+    return _C.CodeObject(listing_of(kernel.asm["hsaco"])), kernel.metadata
+
+
+def run_triton(function, grid, *arguments, buffers=True, knob=None, **keywords):
+    """Specializes a kernel as Triton's launcher would. Keywords in capitals are constants; the rest are options."""
+    types, hints = [], []
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor):
+            types.append("*" + TRITON_TYPES[argument.dtype])
+            hints.append((("tt.divisibility", 16), *[("tt.pointer_range", 32)] * buffers))
+        else:
+            types.append("i32" if isinstance(argument, int) else "fp32")
+            hints.append((("tt.divisibility", 16),) if isinstance(argument, int) and argument % 16 == 0 else ())
+    constants = tuple(item for item in keywords.items() if item[0].isupper())
+    options = tuple(item for item in keywords.items() if not item[0].isupper())
+    code, metadata = compile_triton(function, tuple(types), tuple(hints), constants, options, knob)
+    scratch = (None, None)  # Triton adds two pointers that these kernels do not use.
+    block = (64 * metadata.num_warps, 1, 1)
+    grid = (*grid, 1, 1)[:3]
+    return launch(code, metadata.name, *arguments, *scratch, grid=grid, block=block, dynamic_lds_bytes=metadata.shared)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def random(dtype, *shape):
+    return torch.randint(-128, 128, shape, dtype=dtype) if dtype == torch.int8 else torch.randn(shape).to(dtype)
+
+
+def executed(counters, prefix):
+    return sum(count for mnemonic, count in counters.instructions.items() if mnemonic.startswith(prefix))
+
+
+def assert_product(result, a, b):
+    """Exact for integers; else within fp32's rounding of the terms' magnitudes."""
+    a, b = a.double(), b.double()
+    bound = 1e-6 * (a.abs() @ b.abs()) if result.is_floating_point() else 0
+    assert ((result.double() - a @ b).abs() <= bound).all()
+
+
+def check_matmul(a_dtype, b_dtype, layout, size=(80, 112, 400), tile=64, tile_k=128, **keywords):
+    """`layout` names the contiguous axis of each operand."""
+    m, n, k = size
+    a = random(a_dtype, m, k) if layout[0] == "k" else random(a_dtype, k, m).T
+    b = random(b_dtype, n, k).T if layout[1] == "k" else random(b_dtype, k, n)
+    c = torch.full((m, n), -1, dtype=torch.int32 if a_dtype == torch.int8 else torch.float32)
+    counters = run_triton(
+        kernels.matmul, (triton.cdiv(m, tile), triton.cdiv(n, tile)), a, b, c, m, n, k, max(a.stride()), max(b.stride()),
+        A_ALONG_K=layout[0] == "k", B_ALONG_K=layout[1] == "k", TILE=tile, TILE_K=tile_k, **keywords,
+    )  # fmt: skip
+    assert_product(c, a, b)
+    assert counters.bytes_stored == c.nbytes
+    return counters
+
+
+layouts = pytest.mark.parametrize("layout", ["kk", "kn", "mk", "mn"])
+
+
+@layouts
+@pytest.mark.parametrize(
+    ("dtype", "side", "mfma"),
+    [
+        (torch.int8, 16, "v_mfma_i32_16x16x64_i8"),
+        (torch.int8, 32, "v_mfma_i32_32x32x32_i8"),
+        (E4M3, 16, "v_mfma_f32_16x16x128_f8f6f4"),
+        (E4M3, 32, "v_mfma_f32_32x32x64_f8f6f4"),
+    ],
+)
+def test_matmul(layout, dtype, side, mfma):
+    counters = check_matmul(dtype, dtype, layout, matrix_instr_nonkdim=side)
+    assert executed(counters, mfma) > 0
+    assert (executed(counters, "ds_read_b64_tr_b8") > 0) == (layout != "kk")
+
+
+@layouts
+@pytest.mark.parametrize("dtype", [torch.int8, E4M3])
+def test_matmul_of_odd_sizes(layout, dtype):
+    counters = check_matmul(dtype, dtype, layout, size=(37, 45, 131), tile=32, tile_k=64, buffers=layout[0] == "k")
+    assert executed(counters, "v_mfma") > 0
+
+
+@layouts
+@pytest.mark.parametrize("dtype", [torch.int8, E4M3])
+def test_matmul_with_direct_loads(layout, dtype):
+    counters = check_matmul(
+        dtype, dtype, layout, (144, 160, 656), 128, knob="use_async_copy", num_stages=3, num_warps=8
+    )
+    assert executed(counters, "buffer_load_dwordx4") > 0
+    assert executed(counters, "ds_write") == 0  # So the loads filled LDS themselves.
+
+
+def test_matmul_with_direct_global_loads():
+    counters = check_matmul(torch.int8, torch.int8, "kn", knob="use_async_copy", buffers=False)
+    assert executed(counters, "global_load_lds_dwordx4") > 0
+
+
+def test_matmul_in_ping_pong():
+    options = {"num_warps": 8, "matrix_instr_nonkdim": 16}
+    counters = check_matmul(
+        torch.int8, torch.int8, "kn", (272, 256, 272), 256, 64, knob="use_block_pingpong", **options
+    )
+    assert executed(counters, "s_setprio") > 0
+
+
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype", "side", "tile_k", "instruction"),
+    [
+        (E4M3, E5M2, 16, 128, "v_mfma_f32_16x16x128_f8f6f4"),
+        (E5M2, E4M3, 32, 64, "v_mfma_f32_32x32x64_f8f6f4"),
+        # Triton 3.6 picks the wrong instruction for mixed types in these two shapes (triton-lang/triton PR 9567).
+        (E4M3, E4M3, 16, 32, "v_mfma_f32_16x16x32_fp8_fp8"),
+        (E5M2, E5M2, 32, 32, "v_mfma_f32_32x32x16_bf8_bf8"),
+        (torch.int8, torch.int8, 16, 32, "v_mfma_i32_16x16x32_i8"),
+        (torch.float16, torch.float16, 16, 32, "v_mfma_f32_16x16x32_f16"),
+        (torch.float16, torch.float16, 16, 16, "v_mfma_f32_16x16x16_f16"),
+        (torch.bfloat16, torch.bfloat16, 32, 32, "ds_read_b64_tr_b16"),
+    ],
+)
+def test_matmul_of_other_types_and_shapes(a_dtype, b_dtype, side, tile_k, instruction):
+    counters = check_matmul(a_dtype, b_dtype, "kn", tile_k=tile_k, matrix_instr_nonkdim=side)
+    assert executed(counters, instruction) > 0
+
+
+@pytest.mark.parametrize("side", [16, 32])
+def test_block_scaled_matmul(side):
+    tile, k = 64, 512
+    a, b, c = random(E4M3, tile, k), random(E5M2, k, tile), torch.empty(tile, tile)
+    a_scales, b_scales = (torch.randint(123, 131, (tile, k // 32), dtype=torch.uint8) for _ in range(2))
+    counters = run_triton(
+        kernels.block_scaled_matmul, (1,), a, b, a_scales, b_scales, c, TILE=tile, K=k, matrix_instr_nonkdim=side
+    )
+    a_factors, b_factors = (torch.exp2(scales - 127.0).repeat_interleave(32, 1) for scales in (a_scales, b_scales))
+    assert_product(c, a.float() * a_factors, b.float() * b_factors.T)
+    assert executed(counters, f"v_mfma_scale_f32_{side}x{side}") > 0
+
+
+@pytest.mark.parametrize("side", [16, 32])
+@pytest.mark.parametrize("dtype", [E4M3, torch.float16, torch.bfloat16])
+def test_attention(dtype, side):
+    length, dim = 150, 64
+    q, k, v = (random(dtype, length, dim) for _ in range(3))
+    out = torch.empty(length, dim)
+    run_triton(kernels.attention, (3,), q, k, v, out, length, dim**-0.5, TILE=64, DIM=dim, matrix_instr_nonkdim=side)
+
+    def attend(values):
+        return torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), values, is_causal=True)
+
+    # The kernel rounds each weight to `dtype`.
+    assert ((out - attend(v.double())).abs() <= torch.finfo(dtype).eps / 2 * attend(v.double().abs()) + 1e-6).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_softmax(dtype):
+    x = (4 * torch.randn(5, 777)).to(dtype)
+    out, log_sums = torch.empty(5, 777), torch.empty(5)
+    counters = run_triton(kernels.softmax, (5,), x, out, log_sums, 777, TILE=1024)
+    torch.testing.assert_close(out.double(), x.double().softmax(1), rtol=1e-5, atol=0)
+    torch.testing.assert_close(log_sums.double(), x.double().logsumexp(1), rtol=1e-6, atol=0)
+    assert executed(counters, "v_exp_f32") > 0
+
+
+def assert_same_values(result, expected):
+    torch.testing.assert_close(result.double(), expected.double(), rtol=0, atol=0, equal_nan=True)
+    assert (result.double().signbit() == expected.double().signbit())[~expected.double().isnan()].all()
+
+
+def every_value(dtype):
+    """For fp32, every bf16 and fp16 value and its neighbours: those are the ties of the narrower formats."""
+    if dtype != torch.float32:
+        return torch.arange(1 << 16).to(torch.int16 if dtype.itemsize == 2 else torch.int8).view(dtype)
+    bits = torch.cat([every_value(torch.bfloat16).float(), every_value(torch.float16).float()]).view(torch.int32)
+    return torch.cat([bits + step for step in (-1, 0, 1, 1 << 12, 1 << 15)]).view(dtype)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [(wide, narrow) for wide in (torch.float32, torch.float16, torch.bfloat16) for narrow in (E4M3, E5M2)]
+    + [(narrow, wide) for wide in (torch.float32, torch.float16, torch.bfloat16) for narrow in (E4M3, E5M2)]
+    + [(torch.float32, torch.float16), (torch.float32, torch.bfloat16), (torch.float16, torch.float32)],
+)
+def test_conversion(source, target):
+    x = expected = every_value(source)
+    if target.itemsize == 1:  # Triton saturates finite values.
+        largest = torch.finfo(target).max
+        expected = torch.where(x.isfinite(), x.clamp(-largest, largest), x)
+    out = torch.empty_like(x, dtype=target)
+    run_triton(kernels.convert, (len(x) // 1024,), x, out, TILE=1024)
+    assert_same_values(out, expected.to(target))
+
+
+def test_float_division_is_correctly_rounded():
+    special = torch.tensor([0.0, -0.0, 1.0, -3.0, 1e-45, 1e-39, 3e38, torch.inf, -torch.inf, torch.nan])
+    x, y = torch.randint(-(1 << 31), 1 << 31, (2, 1 << 17), dtype=torch.int32).view(torch.float32)
+    x[:100], y[:100] = torch.cartesian_prod(special, special).T
+    out = torch.empty_like(x)
+    counters = run_triton(kernels.divide, (len(x) // 256,), x, y, out, TILE=256)
+    assert_same_values(out, x / y)
+    assert executed(counters, "v_div_fmas_f32") > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_integer_division(dtype):
+    limits = torch.iinfo(dtype)
+    x, y = torch.randint(limits.min, limits.max, (2, 4096), dtype=dtype) >> torch.randint(
+        limits.bits, (2, 4096), dtype=dtype
+    )
+    y[y == 0] = 1
+    out = torch.empty_like(x)
+    run_triton(kernels.divide, (len(x) // 256,), x, y, out, TILE=256)
+    assert torch.equal(out, x.div(y, rounding_mode="trunc"))
