@@ -1,0 +1,68 @@
+// AMD's side of kernels/common/device.h. Builtins only, so that a plain clang without ROCm compiles it.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/params.h"
+
+#define TR8_DEVICE __attribute__((device, always_inline)) inline
+#define TR8_SHARED __attribute__((shared))
+#define TR8_KERNEL(name, threads, Kernel)                                               \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name( \
+      const Kernel::Arguments arguments) {                                              \
+    static_assert(Kernel::kThreads == (threads));                                       \
+    Kernel::run(arguments);                                                             \
+  }
+
+namespace tr8 {
+
+constexpr int kWaveSize = 64;
+
+TR8_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+TR8_DEVICE uint32_t workgroup_index() { return __builtin_amdgcn_workgroup_id_x(); }
+
+TR8_DEVICE void sync_workgroup() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+TR8_DEVICE uint32_t shuffle_xor(uint32_t value, int mask) {
+  return __builtin_amdgcn_ds_bpermute(4 * ((thread_index() % kWaveSize) ^ mask), static_cast<int>(value));
+}
+
+TR8_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+TR8_DEVICE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+TR8_DEVICE float max_number(float a, float b) { return __builtin_fmaxf(a, b); }
+
+// A NaN stays a NaN.
+TR8_DEVICE float saturate(float x, float limit) { return x > limit ? limit : x < -limit ? -limit : x; }
+
+template <Format F>
+TR8_DEVICE float widen(uint32_t bits) {
+  if constexpr (F == Format::e4m3) return __builtin_amdgcn_cvt_f32_fp8(static_cast<int>(bits), 0);
+  if constexpr (F == Format::e5m2) return __builtin_amdgcn_cvt_f32_bf8(static_cast<int>(bits), 0);
+  return __builtin_bit_cast(_Float16, static_cast<uint16_t>(bits));
+}
+
+// Rounds two values to nearest even, `low` in the low bits. The 8-bit formats saturate, and int8 turns a NaN into 0.
+template <Format F>
+TR8_DEVICE uint32_t narrow_pair(float low, float high) {
+  using Floats = float __attribute__((ext_vector_type(2)));
+  if constexpr (F == Format::bf16) {
+    return __builtin_bit_cast(uint32_t, __builtin_convertvector(Floats{low, high}, __bf16 __attribute__((ext_vector_type(2)))));
+  } else if constexpr (F == Format::fp16) {
+    return __builtin_bit_cast(uint32_t, __builtin_convertvector(Floats{low, high}, _Float16 __attribute__((ext_vector_type(2)))));
+  } else if constexpr (F == Format::e4m3) {
+    return __builtin_amdgcn_cvt_pk_fp8_f32(saturate(low, 448), saturate(high, 448), 0, false) & 0xffff;
+  } else if constexpr (F == Format::e5m2) {
+    return __builtin_amdgcn_cvt_pk_bf8_f32(saturate(low, 57344), saturate(high, 57344), 0, false) & 0xffff;
+  } else {
+    const auto byte = [](float x) {
+      return __builtin_isnan(x) ? 0 : static_cast<int>(__builtin_rintf(__builtin_amdgcn_fmed3f(x, -128, 127))) & 0xff;
+    };
+    return byte(low) | byte(high) << 8;
+  }
+}
+
+}  // namespace tr8

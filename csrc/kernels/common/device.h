@@ -1,0 +1,42 @@
+// The few things that shared kernel code needs from its compiler and chip. Each vendor's header gives the same names.
+#pragma once
+
+#ifdef __HIP__
+#include "kernels/amd/device.h"
+#else
+#include "kernels/hopper/device.h"
+#endif
+
+namespace tr8 {
+
+template <class To, class From>
+TR8_DEVICE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+TR8_DEVICE T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+TR8_DEVICE T greater(T a, T b) {
+  return b > a ? b : a;
+}
+
+// Takes the fastest-varying digit, in base `size`, off a flat index.
+TR8_DEVICE int32_t take_digit(uint32_t& index, int32_t size) {
+  const uint32_t digit = index % size;
+  index /= size;
+  return static_cast<int32_t>(digit);
+}
+
+TR8_DEVICE Batch batch_at(uint32_t index, Batch sizes) {
+  const int32_t inner = take_digit(index, sizes.inner);
+  return {static_cast<int32_t>(index), inner};
+}
+
+}  // namespace tr8

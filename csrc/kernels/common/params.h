@@ -1,0 +1,125 @@
+// What the host hands to a kernel: the spec that it was compiled from, and the parameters of one launch.
+#pragma once
+
+#include <cstdint>
+
+namespace tr8 {
+
+enum class Format : int32_t { int8, e4m3, e5m2, e8m0, fp16, bf16, fp32, int32 };
+
+constexpr int size_of(Format format) { return format >= Format::fp32 ? 4 : format >= Format::fp16 ? 2 : 1; }
+
+// Which axis of a matrix operand has unit stride: the summed one, or the other.
+enum class Layout : int32_t { along_k, transposed };
+
+constexpr int kRowAlignment = 16;  // Bytes. The unit of TMA and of the widest direct load to LDS.
+
+template <class T>
+constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+// A position in the two batch axes that every kernel has, or their sizes.
+struct Batch {
+  int32_t outer, inner;
+};
+
+// A batch of matrices. Strides are in bytes, and 0 on a broadcast axis.
+// A scale is viewed in its operand's coordinates: the shifts turn them into block numbers.
+struct View {
+  char* data;  // Null for an absent scale or bias.
+  int64_t outer_stride, inner_stride, row_stride, col_stride;
+  int32_t row_shift, col_shift;
+  Format format;
+
+  constexpr char* at(Batch batch, int32_t row, int32_t col) const {
+    return data + batch.outer * outer_stride + batch.inner * inner_stride + (row >> row_shift) * row_stride +
+           (col >> col_shift) * col_stride;
+  }
+};
+
+// ---- GEMM: out[x][y] = sum over k of X[x][k] * Y[y][k]. The planner decides whether x is the caller's M or N.
+
+struct GemmSpec {
+  Format x_format, y_format;
+  Layout x_layout, y_layout;
+  int tile_x, tile_y, tile_k;
+  int waves_x, waves_y;  // The waves (on Hopper, warpgroups) that share the tile.
+  int stages;
+  int cluster;  // Workgroups that are neighbours along x and share their loads of Y.
+  bool fast_accum;
+};
+
+struct GemmSide {
+  View operand;      // [size, k], with its base and its non-unit strides aligned to kRowAlignment.
+  View scale, bias;  // [size, 1]
+  int32_t size, tiles;
+};
+
+struct GemmParams {
+  GemmSide x, y;
+  View out;  // [x.size, y.size]. An int32 output gets the bare sums.
+  Batch batch;
+  int32_t k;
+  // Split s sums k in [s * split_k, (s + 1) * split_k) into out.data + s * split_stride.
+  // split_k is a multiple of tile_k, and no split is empty.
+  int32_t splits, split_k;
+  int32_t out_by_tma;
+  int64_t split_stride;
+};
+
+// ---- Attention. The batch axes are (sequence, head).
+
+struct AttentionSpec {
+  Format qk_format;
+  int head_dim;     // The largest that the kernel takes.
+  bool key_scales;  // K's scale may differ from key to key.
+  int tile_q, tile_keys;
+  int stages;
+};
+
+struct AttentionParams {
+  View q, k, v;           // [tokens, dim], aligned like a GEMM operand and contiguous along dim. V is e4m3.
+  View q_scale, k_scale;  // [tokens, 1]
+  View v_scale;           // [1, v_dim]
+  View out;               // [q_len, v_dim]
+  Batch batch;
+  int32_t heads_per_kv_head;
+  int32_t q_len, kv_len, q_tiles;
+  int32_t qk_dim, v_dim;  // Multiples of kRowAlignment: the kernel reads that much of each row of Q, K and V.
+  int32_t out_dim;        // The columns of V that are stored.
+  int32_t causal;
+  float softmax_scale;
+};
+
+// ---- Kernels that stream over a batch of matrices: quantize, dequantize, pack, reduce.
+
+constexpr int kSweepThreads = 256;
+constexpr int kRun = 16;       // The neighbours in a row that one thread takes at a time.
+
+// A workgroup takes `span` columns of (kSweepThreads >> lane_shift) rows, with 2^lane_shift lanes on each row.
+struct Sweep {
+  Batch batch;
+  int32_t rows, cols;
+  int32_t span, lane_shift;
+  int32_t row_tiles, col_tiles;
+};
+
+struct SweepParams {
+  Sweep sweep;
+  View in, scale, out;
+  Format quantized_format;
+  int32_t in_rows, fold;   // column_amax sweeps its output, whose every row stands for `fold` of the input's.
+  int32_t skip_nonfinite;  // Leave NaN and infinity out of a block's largest magnitude.
+};
+
+// Adds the partial sums of a split GEMM and applies its epilogue.
+struct ReduceParams {
+  Sweep sweep;
+  GemmSide x, y;
+  View partials, out;
+  int64_t split_stride;
+  int32_t splits;
+};
+
+}  // namespace tr8

@@ -1,0 +1,72 @@
+// What the attention kernels of all chips share: which keys a query sees, and the online softmax.
+#pragma once
+
+#include <cfloat>
+
+#include "kernels/common/formats.h"
+
+namespace tr8 {
+
+// Query `query` sees keys [0, visible_keys). Causal masks align bottom-right.
+TR8_DEVICE int visible_keys(const AttentionParams& p, int query) {
+  return p.causal ? greater(0, p.kv_len - greater(0, p.q_len - 1 - query)) : p.kv_len;
+}
+
+struct AttentionTile {
+  Batch q_batch, kv_batch;
+  int first_query;
+};
+
+// The last queries go first: under a causal mask they take longest.
+template <int TileQ>
+TR8_DEVICE AttentionTile attention_tile_at(const AttentionParams& p, uint32_t index) {
+  const int tile = p.q_tiles - 1 - take_digit(index, p.q_tiles);
+  const Batch batch = batch_at(index, p.batch);
+  return {batch, {batch.outer, batch.inner / p.heads_per_kv_head}, tile * TileQ};
+}
+
+// The softmax of one query, fed a block of keys at a time.
+//
+// Weights are rounded to e4m3, which spans only 2^17. So each block is weighed against its own largest logit rather than
+// the largest so far, and the running sums are rescaled to match. Small weights then survive beside an attention sink.
+class OnlineSoftmax {
+ public:
+  // With key scales, the kernel multiplies each score by its key's scale itself.
+  template <bool KeyScales>
+  TR8_DEVICE void begin(const AttentionParams& p, const AttentionTile& tile, int query) {
+    float factor = p.softmax_scale * kLog2E * load_scalar(p.q_scale, tile.q_batch, lesser(query, p.q_len - 1), 0, 1);
+    if constexpr (!KeyScales) factor *= load_scalar(p.k_scale, tile.kv_batch, 0, 0, 1);
+    negated_ = factor < 0;
+    // Never 0, which would turn a masked score into NaN.
+    factor_ = greater(negated_ ? -factor : factor, FLT_MIN);
+  }
+
+  // The factor is kept positive so that the largest score is the largest logit. If this is set, negate the scores.
+  TR8_DEVICE bool negated() const { return negated_; }
+
+  // Moves on to a block with this largest score. Returns what the sums over earlier blocks must be multiplied by.
+  TR8_DEVICE float advance(float largest_score) {
+    const float largest = largest_score * factor_;
+    peak_ = max_number(peak_, largest);
+    const float previous = reference_;
+    reference_ = max_number(largest, peak_ - kReach) - kLog2LargestWeight;
+    return fast_exp2(previous - reference_);
+  }
+
+  // In [0, 256], and 0 for a score of minus infinity.
+  TR8_DEVICE float weight(float score) const { return fast_exp2(multiply_add(score, factor_, -reference_)); }
+
+  // A query that saw no key gives 0.
+  static TR8_DEVICE float normalizer(float total_weight) { return total_weight == 0 ? 0 : 1 / total_weight; }
+
+ private:
+  static constexpr float kLog2E = 1.4426950408889634F;
+  static constexpr float kLog2LargestWeight = 8;
+  static constexpr float kReach = 32;  // How far the reference may fall below the peak; keeps the sums finite.
+
+  float factor_;  // From a score to its logit, in base 2.
+  float peak_ = -FLT_MAX, reference_ = -FLT_MAX;
+  bool negated_;
+};
+
+}  // namespace tr8

@@ -1,0 +1,192 @@
+#include "ops/call.h"
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+
+#include <numeric>
+
+#include "runtime/session.h"
+
+namespace tr8 {
+namespace {
+
+std::string describe(const torch::stable::Device& location) {
+  return location.is_cpu() ? "cpu" : location.is_cuda() ? "cuda:" + std::to_string(location.index()) : "another device";
+}
+
+// Whether each axis, taken from the smallest stride up, steps over all of the earlier ones.
+bool elements_are_distinct(const Array& array) {
+  std::array<int, kMaxRank> axes{};
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::sort(axes, {}, [&](int axis) { return array.strides[axis]; });
+  int64_t covered = size_of(array.format);
+  for (const int axis : axes) {
+    if (array.sizes[axis] > 1 && array.strides[axis] < covered) return false;
+    covered += (array.sizes[axis] - 1) * array.strides[axis];
+  }
+  return true;
+}
+
+struct IfPresent {
+  const Array& array;
+};
+
+std::vector<int64_t> shifts_of(const Array& scale) { return {scale.row_shift, scale.col_shift}; }
+
+}  // namespace
+
+Call::Call(const char* name, const Tensor& first)
+    : first_name_(name),
+      location_(first.device()),
+      device_(location_.is_cuda() ? &gpu(location_.index()) : Session::current().device_for_cpu_tensors.get()) {
+  if (device_ == nullptr) return;
+  if (const std::optional<Target>& target = device_->target()) {
+    plan_.emplace(Plan{*target, [this](int64_t bytes) { return allocate_scratch(bytes); }, {}});
+  }
+}
+
+Array Call::admit(const char* name, const Tensor& tensor, Formats allowed) {
+  if (tensor.device() != location_) {
+    refuse(name, " is on ", describe(tensor.device()), ", but ", first_name_, " is on ", describe(location_));
+  }
+  return array_of(name, tensor, allowed);
+}
+
+Array Call::input(const char* name, const Tensor& tensor, Formats allowed) {
+  const Array array = admit(name, tensor, allowed);
+  // Operands are loaded in dwords, as far as their allocation has them.
+  const int64_t readable = std::min(ceil_div<int64_t>(array.extent(), 4) * 4, array.storage_end - array.data);
+  memory_.push_back({reinterpret_cast<uintptr_t>(array.data), static_cast<size_t>(readable), false});
+  inputs_.emplace_back(name, array);
+  return array;
+}
+
+Array Call::scale(const char* name, const OptionalTensor& tensor, const Array& operand, const Shape& operand_shape,
+                  VectorScale vector) {
+  if (!tensor) return {};
+  Array scale = input(name, *tensor, kScaleFormats);
+  const Shape shape(*tensor);
+  if (shape.size() == 1 && shape[0] != 1 && operand_shape.size() > 1) {
+    const int64_t length = vector == VectorScale::per_row ? operand.rows() : operand.cols();
+    require(vector != VectorScale::refused && operand_shape.size() == 2 && shape[0] == length, name, " has shape ", shape,
+            ", which does not say which axis of ", operand_shape, " it scales; give it as many axes, with 1 where it is constant");
+    if (vector == VectorScale::per_row) scale = scale.transposed();
+  }
+  fit_scale(name, scale, shape, operand, operand_shape);
+  return scale;
+}
+
+Array Call::output(const Tensor& tensor, Formats allowed) {
+  static_cast<void>(tensor.mutable_data_ptr());  // A lazily cloned tensor gets its own memory here.
+  const Array out = admit("out", tensor, allowed);
+  if (out.empty()) return out;
+  require(elements_are_distinct(out), "out has elements that share memory; pass a tensor that is not expanded");
+  const int64_t extent = out.extent();
+  for (const auto& [name, in] : inputs_) {
+    require(in.data >= out.data + extent || out.data >= in.data + in.extent(), "out overlaps ", name, "; pass separate memory");
+  }
+  memory_.push_back({reinterpret_cast<uintptr_t>(out.data), static_cast<size_t>(extent), true});
+  return out;
+}
+
+Tensor Call::result(const OptionalTensor& out, const Shape& shape, std::optional<ScalarType> out_dtype, Format by_default,
+                    Formats allowed) const {
+  const Format format = out_dtype ? format_of("out_dtype", *out_dtype, allowed) : by_default;
+  if (!out) return allocate(shape, format);
+  require(Shape(*out) == shape, "out has shape ", Shape(*out), ", but the result has shape ", shape);
+  if (out_dtype) format_of("out", out->scalar_type(), {&format, 1});
+  return *out;
+}
+
+Tensor Call::allocate(const Shape& shape, Format format) const {
+  return torch::stable::empty({shape.data(), shape.size()}, scalar_type_of(format), std::nullopt, location_);
+}
+
+char* Call::allocate_scratch(int64_t bytes) {
+  void* data = scratch_.emplace_back(allocate(Shape({&bytes, 1}), Format::int8)).mutable_data_ptr();
+  memory_.push_back({reinterpret_cast<uintptr_t>(data), static_cast<size_t>(bytes), true});
+  return static_cast<char*>(data);
+}
+
+Array Call::scratch(Format format, const Axes& sizes) {
+  return scratch_array([this](int64_t bytes) { return allocate_scratch(bytes); }, format, sizes);
+}
+
+void Call::refuse_config(const std::optional<std::string>& config) const {
+  if (config) refuse("config is '", *config, "', but this call takes the portable path, which has none; pass None");
+}
+
+// Calls an op of python/tr8/_portable.py.
+template <class... Arguments>
+void Call::run_portable(const std::string& name, const Arguments&... arguments) {
+  const auto boxed = [&]<class T>(const T& argument) {
+    using torch::stable::detail::from;
+    if constexpr (std::is_same_v<T, Array>) {
+      return from(tensor_over(argument, location_));
+    } else if constexpr (std::is_same_v<T, IfPresent>) {
+      return from(argument.array.data ? OptionalTensor(tensor_over(argument.array, location_)) : std::nullopt);
+    } else {
+      return from(argument);
+    }
+  };
+  const std::string target = device_ ? device_->architecture_name() : "cpu";
+  const std::optional<std::string> missing_pack = device_ && !plan_ ? std::optional(target) : std::nullopt;
+  StableIValue stack[] = {boxed(missing_pack), boxed(arguments)...};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher(("tr8::_" + name).c_str(), "", stack, TORCH_ABI_VERSION));
+  Session::current().record({.kernel = name, .target = target});
+}
+
+void Call::gemm(GemmProblem p) {
+  if (p.out.empty()) return;
+  fold_batch_into_rows({&p.out, &p.a, &p.scale_a}, {&p.b, &p.scale_b, &p.bias});
+  if (plan_) return plan_gemm(*plan_, p);
+  refuse_config(p.config);
+  run_portable("portable_gemm", p.a, p.b, IfPresent{p.scale_a}, shifts_of(p.scale_a), IfPresent{p.scale_b}, shifts_of(p.scale_b), IfPresent{p.bias}, p.out);
+}
+
+void Call::attention(const AttentionProblem& p) {
+  if (p.out.empty()) return;
+  if (plan_) {
+    if (const Kernel* kernel = choose_attention_kernel(plan_->target, p)) return plan_attention(*plan_, *kernel, p);
+  }
+  refuse_config(p.config);
+  run_portable("portable_attention", p.q, p.k, p.v, IfPresent{p.q_scale}, shifts_of(p.q_scale), IfPresent{p.k_scale}, shifts_of(p.k_scale),
+               IfPresent{p.v_scale}, shifts_of(p.v_scale), p.causal, p.softmax_scale, p.out);
+}
+
+void Call::dynamic_quantize(const ScalingProblem& p) {
+  if (p.in.empty()) {
+    if (!p.scale.empty()) torch::stable::fill_(tensor_over(p.scale, location_), 1);
+  } else if (plan_) {
+    plan_dynamic_quantize(*plan_, p);
+  } else {
+    run_portable("portable_find_scale", p.in, p.block_rows(), p.block_cols(), p.skips_nonfinite(), scalar_type_of(p.out.format), p.scale);
+    static_quantize(p);
+  }
+}
+
+void Call::static_quantize(const ScalingProblem& p) {
+  if (p.in.empty()) return;
+  if (plan_) return plan_static_quantize(*plan_, p);
+  run_portable("portable_quantize", p.in, p.scale, shifts_of(p.scale), p.out);
+}
+
+void Call::dequantize(const ScalingProblem& p) {
+  if (p.in.empty()) return;
+  if (plan_) return plan_dequantize(*plan_, p);
+  run_portable("portable_dequantize", p.in, p.scale, shifts_of(p.scale), p.out);
+}
+
+void Call::finish() {
+  if (!plan_) return;
+  const LaunchContext context{location_.is_cuda() ? current_stream(location_.index()) : nullptr, memory_};
+  const Session& session = Session::current();
+  for (const Launch& launch : plan_->launches) {
+    std::optional<sim::Counters> counters = device_->launch(launch, context);
+    if (session.traces.empty()) continue;
+    const Kernel& kernel = *launch.kernel;
+    session.record({std::string(kernel.name), std::string(kernel.target), std::string(kernel.config), launch.workgroups, std::move(counters)});
+  }
+}
+
+}  // namespace tr8

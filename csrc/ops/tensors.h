@@ -1,0 +1,49 @@
+// From PyTorch's tensors to the planner's arrays, with the checks that every op shares.
+#pragma once
+
+#include <torch/csrc/stable/tensor.h>
+
+#include <initializer_list>
+#include <optional>
+#include <ostream>
+#include <span>
+
+#include "plan/array.h"
+#include "plan/require.h"
+
+namespace tr8 {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+using Formats = std::span<const Format>;
+constexpr Format kQuantizedFormats[] = {Format::int8, Format::e4m3, Format::e5m2};
+constexpr Format kFloatFormats[] = {Format::bf16, Format::fp16, Format::fp32};
+constexpr Format kScaleFormats[] = {Format::fp32, Format::bf16, Format::fp16, Format::e8m0};
+
+// Refuses a type that is not among `allowed`.
+Format format_of(const char* name, ScalarType type, Formats allowed);
+ScalarType scalar_type_of(Format format);
+std::ostream& operator<<(std::ostream& stream, Format format);
+
+// Prints as [2, 3].
+struct Shape : std::span<const int64_t> {
+  explicit Shape(std::span<const int64_t> sizes) : span(sizes) {}
+  explicit Shape(const Tensor& tensor) : span(tensor.sizes().data(), tensor.sizes().size()) {}
+  Shape(const Axes& sizes, int64_t rank) : span(std::span(sizes).last(rank)) {}
+  bool operator==(const Shape& other) const { return std::ranges::equal(*this, other); }
+};
+std::ostream& operator<<(std::ostream& stream, const Shape& shape);
+
+// A vector becomes a row.
+Array array_of(const char* name, const Tensor& tensor, Formats allowed);
+
+// A tensor over the same memory, which it does not own.
+Tensor tensor_over(const Array& array, const torch::stable::Device& device);
+
+// Settles a scale's blocks from its shape: its operand's, with each of the last two axes divided by the block size and
+// rounded up. Batch axes may broadcast.
+void fit_scale(const char* name, Array& scale, const Shape& scale_shape, const Array& operand, const Shape& operand_shape);
+
+}  // namespace tr8

@@ -1,0 +1,44 @@
+// The problems that the ops hand over, already checked. An absent scale or bias has no data.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "plan/array.h"
+
+namespace tr8 {
+
+// The longest sum of int8 products that cannot wrap an int32.
+constexpr int64_t kMaxInt8Sum = 131071;
+
+struct GemmProblem {
+  Array a, b;              // [M, K] and [K, N]
+  Array scale_a, scale_b;  // Constant along K.
+  Array bias;              // [1, N]
+  Array out;
+  bool fast_accum = false;
+  std::optional<std::string> config;
+};
+
+struct AttentionProblem {
+  Array q, k, v;           // [batch, heads, tokens, dim]
+  Array q_scale, k_scale;  // Constant along dim.
+  Array v_scale;           // Constant along tokens.
+  Array out;
+  bool causal = false;
+  double softmax_scale = 1;
+  std::optional<std::string> config;
+};
+
+// quantize and dequantize. The scale's shape and shifts give the block.
+struct ScalingProblem {
+  Array in, scale, out;
+
+  int64_t block_rows() const { return scale.rows() == 1 ? in.rows() : int64_t{1} << scale.row_shift; }
+  int64_t block_cols() const { return scale.cols() == 1 ? in.cols() : int64_t{1} << scale.col_shift; }
+
+  // A NaN or an infinity may spoil the scale of its own row or column, but not one that other rows and columns share.
+  bool skips_nonfinite() const { return block_rows() > 1 && block_cols() > 1; }
+};
+
+}  // namespace tr8

@@ -1,0 +1,129 @@
+#include "plan/sweeps.h"
+
+#include <bit>
+
+#include "plan/require.h"
+
+namespace tr8 {
+namespace {
+
+constexpr int64_t kWidestSpan = int64_t{kSweepThreads} * kRun;
+constexpr int64_t kMostFoldedRows = 32;
+
+// Covers `shape` with workgroups that each take `span` columns.
+template <class Params>
+void add_sweep(Plan& plan, std::string_view name, Batch batch, const Array& shape, int64_t span, Params params) {
+  const int lane_shift = std::bit_width(static_cast<uint64_t>(ceil_div<int64_t>(std::min(span, kWidestSpan), kRun) - 1));
+  params.sweep = {.batch = batch,
+                  .rows = static_cast<int32_t>(shape.rows()),
+                  .cols = static_cast<int32_t>(shape.cols()),
+                  .span = static_cast<int32_t>(span),
+                  .lane_shift = lane_shift,
+                  .row_tiles = static_cast<int32_t>(ceil_div<int64_t>(shape.rows(), kSweepThreads >> lane_shift)),
+                  .col_tiles = static_cast<int32_t>(ceil_div(shape.cols(), span))};
+  const Kernel& kernel = *std::ranges::find(plan.target.architecture.kernels, name, &Kernel::name);
+  plan.add(kernel, int64_t{batch.outer} * batch.inner * params.sweep.row_tiles * params.sweep.col_tiles, params);
+}
+
+// The span at which each thread takes one run.
+int64_t one_run_each(const Array& shape) { return std::min(shape.cols(), kWidestSpan); }
+
+void add_scaling(Plan& plan, std::string_view name, const ScalingProblem& problem, const Array& shape, int64_t span,
+                 SweepParams params = {}) {
+  for_each_batch(
+      [&](Batch batch, View in, View scale, View out) {
+        params.in = in;
+        params.scale = scale;
+        params.out = out;
+        add_sweep(plan, name, batch, shape, span, params);
+      },
+      problem.in, problem.scale, problem.out);
+}
+
+bool is_column_major(const Array& array) {
+  return array.rows() > 1 && array.row_stride() == size_of(array.format) && array.col_stride() != array.row_stride();
+}
+
+// The kernels stream along rows, so the rows should be what is contiguous, and there should be many.
+void orient(ScalingProblem& problem) {
+  if (is_column_major(problem.in)) {
+    problem = {problem.in.transposed(), problem.scale.transposed(), problem.out.transposed()};
+  }
+  fold_batch_into_rows({&problem.in, &problem.scale, &problem.out});
+}
+
+}  // namespace
+
+bool has_loadable_rows(const Target& target, const Array& array) {
+  auto low_bits = reinterpret_cast<uintptr_t>(array.data);
+  for (int axis = 0; axis <= kRowAxis; ++axis) low_bits |= array.strides[axis];
+  const bool rows_apart = array.rows() == 1 || array.row_stride() >= array.cols();
+  // AMD's loads are bounded by the dword, so the one that holds the last byte must lie in the allocation.
+  const bool end_readable = !target.architecture.amd || ceil_div<int64_t>(array.extent(), 4) * 4 <= array.storage_end - array.data;
+  return (array.cols() == 1 || array.col_stride() == 1) && low_bits % kRowAlignment == 0 && rows_apart && end_readable &&
+         array.row_stride() <= target.architecture.max_row_stride;
+}
+
+Array plan_pack(Plan& plan, Array array) {
+  const int64_t longest = plan.target.architecture.max_row_stride;
+  require(array.cols() <= longest, plan.target.architecture.name, " takes K up to ", longest, ", got ", array.cols());
+  const Axes sizes = array.sizes;
+  for (int axis = 0; axis < kBatchAxes; ++axis) {
+    if (array.strides[axis] == 0) array.sizes[axis] = 1;  // An expanded axis stays one.
+  }
+  Array packed = scratch_array(plan.allocate, array.format, array.sizes);
+  ScalingProblem copy{.in = array, .scale = {}, .out = packed};
+  fold_batch_into_rows({&copy.in, &copy.out});
+  add_scaling(plan, "pack", copy, copy.in, one_run_each(array));
+  packed.sizes = sizes;
+  return packed;
+}
+
+void plan_reduce(Plan& plan, const GemmProblem& problem, const Array& partials, int32_t splits, int64_t split_stride) {
+  for_each_batch(
+      [&](Batch batch, View out, View sums, View scale_a, View scale_b, View bias) {
+        const ReduceParams params{.x = {.scale = scale_a, .size = static_cast<int32_t>(problem.out.rows())},
+                                  .y = {.scale = scale_b, .bias = bias, .size = static_cast<int32_t>(problem.out.cols())},
+                                  .partials = sums,
+                                  .out = out,
+                                  .split_stride = split_stride,
+                                  .splits = splits};
+        add_sweep(plan, "reduce", batch, problem.out, one_run_each(problem.out), params);
+      },
+      problem.out, partials, problem.scale_a, problem.scale_b.transposed(), problem.bias.transposed());
+}
+
+void plan_static_quantize(Plan& plan, ScalingProblem problem) {
+  orient(problem);
+  add_scaling(plan, "quantize", problem, problem.in, one_run_each(problem.in));
+}
+
+void plan_dequantize(Plan& plan, ScalingProblem problem) {
+  orient(problem);
+  add_scaling(plan, "dequantize", problem, problem.in, one_run_each(problem.in));
+}
+
+// A block within one row takes one kernel. A taller one is first folded to one row of magnitudes, a pass at a time, so
+// that no workgroup waits for another.
+void plan_dynamic_quantize(Plan& plan, ScalingProblem problem) {
+  orient(problem);
+  SweepParams params{.quantized_format = problem.out.format, .skip_nonfinite = problem.skips_nonfinite()};
+  if (problem.block_rows() == 1) return add_scaling(plan, "quantize_rows", problem, problem.in, problem.block_cols(), params);
+
+  Array magnitudes = problem.in;
+  for (int64_t block_rows = problem.block_rows(); block_rows > 1; block_rows = ceil_div(block_rows, kMostFoldedRows)) {
+    params.in_rows = static_cast<int32_t>(magnitudes.rows());
+    params.fold = static_cast<int32_t>(std::min(block_rows, kMostFoldedRows));
+    Axes sizes = magnitudes.sizes;
+    sizes[kRowAxis] = ceil_div(params.in_rows, params.fold);
+    const Array folded = scratch_array(plan.allocate, Format::fp32, sizes);
+    add_scaling(plan, "column_amax", {magnitudes, {}, folded}, folded, one_run_each(folded), params);
+    magnitudes = folded;
+  }
+  Array scale_by_row = problem.scale;
+  scale_by_row.row_shift = 0;
+  add_scaling(plan, "quantize_rows", {magnitudes, scale_by_row, {}}, magnitudes, problem.block_cols(), params);
+  plan_static_quantize(plan, problem);
+}
+
+}  // namespace tr8

@@ -1,0 +1,18 @@
+// The streaming launches that GEMM and attention need around their own kernels.
+#pragma once
+
+#include "plan/plan.h"
+
+namespace tr8 {
+
+// Whether the matrix kernels can load an 8-bit array as it lies, row by row.
+bool has_loadable_rows(const Target& target, const Array& array);
+
+// A copy that they can, its rows padded with zeros to a multiple of kRowAlignment.
+Array plan_pack(Plan& plan, Array array);
+
+// Writes problem.out from `splits` int32 partial sums, `split_stride` bytes apart.
+void plan_reduce(Plan& plan, const GemmProblem& problem, const Array& partials = {}, int32_t splits = 0,
+                 int64_t split_stride = 0);
+
+}  // namespace tr8

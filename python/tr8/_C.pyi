@@ -1,0 +1,31 @@
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+class SimulatorFault(RuntimeError): ...
+
+class Counters:
+    instructions: dict[str, int]
+    lds_conflict_cycles: int
+    bytes_loaded: int
+    bytes_stored: int
+
+class Launch:
+    kernel: str
+    target: str
+    config: str
+    workgroups: int
+    counters: Counters | None
+
+class Trace:
+    launches: list[Launch]
+
+class Device:
+    architecture: str
+
+def configure(packs: Path, hip: bool, /) -> None: ...
+def begin_trace() -> Trace: ...
+def end_trace(trace: Trace, /) -> None: ...
+def open_simulator(packs: Path, target: str, pick: Callable[[int], Sequence[int]] | None, /) -> Device: ...
+def open_hip_device(packs: Path, ordinal: int, /) -> Device: ...
+def run_cpu_tensors_on(device: Device | None, /) -> Device | None: ...
+def gpu_has_pack(ordinal: int, /) -> bool: ...

@@ -1,0 +1,24 @@
+"""int8 and fp8 GEMM and attention for PyTorch, at full speed in every layout."""
+
+from tr8 import _portable, _tracing, nn  # noqa: F401  (the first two register ops)
+from tr8._C import Launch, SimulatorFault, Trace
+from tr8._functional import attention, dequantize, gemm, linear, quantize
+from tr8._model import quantize_model
+from tr8._runtime import simulate, trace
+from tr8._sdpa import scaled_dot_product_attention
+
+__all__ = [
+    "Launch",
+    "SimulatorFault",
+    "Trace",
+    "attention",
+    "dequantize",
+    "gemm",
+    "linear",
+    "nn",
+    "quantize",
+    "quantize_model",
+    "scaled_dot_product_attention",
+    "simulate",
+    "trace",
+]

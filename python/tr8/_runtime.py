@@ -1,0 +1,50 @@
+"""Where ops run, and what they launched."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import torch
+
+from tr8 import _C
+
+PACKS = Path(__file__).parent / "packs"
+
+_C.configure(PACKS, torch.version.hip is not None)
+
+
+@contextmanager
+def trace() -> Iterator[_C.Trace]:
+    """Records the kernels that this thread's ops launch, on any device, in `run.launches`."""
+    run = _C.begin_trace()
+    try:
+        yield run
+    finally:
+        _C.end_trace(run)
+
+
+@contextmanager
+def running_on(device: _C.Device) -> Iterator[_C.Trace]:
+    previous = _C.run_cpu_tensors_on(device)
+    try:
+        with trace() as run:
+            yield run
+    finally:
+        _C.run_cpu_tensors_on(previous)
+
+
+def simulate(
+    target: str, *, workgroups: Callable[[int], Sequence[int]] | None = None
+) -> AbstractContextManager[_C.Trace]:
+    """Makes this thread's ops on CPU tensors execute `target`'s code objects in the simulator, and traces them.
+
+    Args:
+        target: "gfx950".
+        workgroups: Given the number of workgroups in a launch, returns those to run, in order. By default, all.
+    """
+    return running_on(_C.open_simulator(PACKS, target, workgroups))
+
+
+def has_kernels(device: torch.device) -> bool:
+    """Whether `device` is a GPU that this build has a pack for."""
+    return device.type == "cuda" and torch.cuda.is_available() and _C.gpu_has_pack(device.index)

@@ -1,0 +1,101 @@
+"""PyTorch's attention signature, on top of `quantize` and `attention`."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tr8._functional import attention, quantize
+from tr8._runtime import has_kernels
+
+_SHORTEST_THAT_PAYS = 4096  # Queries and keys. Below it, quantizing costs more than the faster products save.
+_LARGEST_HEAD = 128
+
+_library = torch.library.Library("tr8", "FRAGMENT")
+_library.define(
+    "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
+    "bool is_causal=False, float? scale=None, bool enable_gqa=False, bool force=False) -> Tensor"
+)
+
+
+def _obstacle(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, enable_gqa: bool) -> str | None:
+    """Why `attention` cannot take this call, if it cannot."""
+    if attn_mask is not None:
+        return "attn_mask is given"
+    if not query.dtype == key.dtype == value.dtype or query.dtype not in (torch.bfloat16, torch.float16, torch.float32):
+        return "query, key and value are not all bf16, all fp16 or all fp32"
+    if not query.dim() == key.dim() == value.dim() == 4:
+        return "query, key and value are not all [batch, heads, seq, dim]"
+    if query.shape[0] != key.shape[0] or key.shape[:2] != value.shape[:2]:
+        return "query, key and value broadcast"
+    if query.shape[1] != key.shape[1] and not enable_gqa:
+        return "query and key differ in heads, without enable_gqa"
+    return None
+
+
+def _quantized(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
+    if is_causal:  # PyTorch aligns the mask top-left, so no query sees these keys.
+        key, value = key[:, :, : query.shape[2]], value[:, :, : query.shape[2]]
+    # Real keys share a large offset. Softmax ignores it, and without it int8's range goes to what differs.
+    k, k_scale = quantize(key - key.mean(2, keepdim=True), torch.int8)
+    v, v_scale = quantize(value, torch.float8_e4m3fn, (-1, 1))
+
+    def attend(rows: Tensor, causal: bool) -> Tensor:
+        q, q_scale = quantize(rows, torch.int8)
+        return attention(q, k, v, q_scale, k_scale, v_scale, causal=causal, softmax_scale=scale, out_dtype=query.dtype)
+
+    keys = key.shape[2]
+    if is_causal and query.shape[2] > keys:
+        return torch.cat([attend(query[:, :, :keys], True), attend(query[:, :, keys:], False)], 2)
+    return attend(query, is_causal)
+
+
+def _implementation(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    force: bool = False,
+) -> Tensor:
+    if dropout_p != 0:
+        raise ValueError(f"tr8: dropout_p is {dropout_p}, but must be 0: tr8 is for inference")
+    obstacle = _obstacle(query, key, value, attn_mask, enable_gqa)
+    if force and obstacle:
+        raise ValueError(f"tr8: force is set, but {obstacle}; without force, PyTorch's attention takes this call")
+    if force or (not obstacle and _pays(query, key, value)):
+        return _quantized(query, key, value, is_causal, scale)
+    return F.scaled_dot_product_attention(query, key, value, attn_mask, 0, is_causal, scale=scale, enable_gqa=enable_gqa)
+
+
+def _pays(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    long_enough = min(query.shape[2], key.shape[2]) >= _SHORTEST_THAT_PAYS
+    return has_kernels(query.device) and long_enough and max(query.shape[3], value.shape[3]) <= _LARGEST_HEAD
+
+
+_library.impl("scaled_dot_product_attention", _implementation, "CompositeImplicitAutograd")
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    force: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.scaled_dot_product_attention`, quantized inside where that is faster.
+
+    Q and K become int8 with a scale per token, and V becomes fp8 with a scale per channel. Short sequences, masks and
+    devices without a pack go to PyTorch's own attention. `force` quantizes whatever the length and the device.
+    """
+    out: Tensor = torch.ops.tr8.scaled_dot_product_attention.default(
+        query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, force
+    )
+    return out

@@ -1,0 +1,63 @@
+"""Runs an op on one target, and says which kernels it ran."""
+
+from fnmatch import fnmatchcase
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+import tr8
+from tools.table import TABLE
+
+TARGETS = ["cpu", "simulator", "gpu"]
+
+INT8, E4M3, E5M2 = torch.int8, torch.float8_e4m3fn, torch.float8_e5m2
+FORMAT_NAMES = {INT8: "int8", E4M3: "e4m3", E5M2: "e5m2"}
+
+
+def gpu_architecture():
+    properties = torch.cuda.get_device_properties()
+    return properties.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{properties.major}{properties.minor}a"
+
+
+class Target:
+    def __init__(self, name):
+        if name == "gpu" and not (torch.cuda.is_available() and gpu_architecture() in TABLE):
+            pytest.skip("needs a GPU that tr8 has kernels for")
+        self.name = name
+        self.portable = name == "cpu"
+        self.device = "cuda" if name == "gpu" else "cpu"
+        self.architecture = gpu_architecture() if name == "gpu" else "cpu" if self.portable else "gfx950"
+        self.launches = []
+
+    def __repr__(self):
+        return self.name
+
+    def tracing(self, **options):
+        return tr8.simulate(self.architecture, **options) if self.name == "simulator" else tr8.trace()
+
+    def move(self, x):
+        """Unlike `.to`, keeps the strides, the offset and the bytes around the elements."""
+        if x.device.type == self.device:
+            return x
+        storage = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).to(self.device).untyped_storage()
+        return x.new_empty(0, device=self.device).set_(storage, x.storage_offset(), x.shape, x.stride())
+
+    def run(self, op, *args, **kwargs):
+        """Takes and returns CPU tensors."""
+        args, kwargs = tree_map_only(torch.Tensor, self.move, (args, kwargs))
+        with self.tracing() as run:
+            result = op(*args, **kwargs)
+        self.launches = run.launches
+        assert all(launch.target == self.architecture for launch in run.launches)
+        return tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
+
+    @property
+    def kernels(self):
+        return [launch.kernel for launch in self.launches]
+
+    def assert_ran(self, *patterns, portable):
+        """The last call launched one kernel for each glob pattern or, on the portable path, these portable ops."""
+        expected = [f"portable_{name}" for name in portable.split()] if self.portable else patterns
+        assert len(self.kernels) == len(expected), self.kernels
+        assert all(map(fnmatchcase, self.kernels, expected)), self.kernels
