@@ -8,6 +8,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+DESCRIPTOR_BYTES = 64
+
 
 @functools.cache
 def find_tool(name: str) -> str:
@@ -25,13 +27,24 @@ def _matches(pattern: str, tool: str, *arguments: str | Path) -> str:
     return "".join(f"{match}\n" for match in re.findall(pattern, output, re.MULTILINE))
 
 
+def _descriptors(code_object: Path) -> str:
+    """One at a time: llvm-objdump gives up on a descriptor that constant data follows, unless told where it ends."""
+    text = ""
+    for address in _matches(r"^ *\d+: ([0-9a-f]+) .*\.kd$", "llvm-readelf", "--dyn-syms", code_object).split():
+        start = int(address, 16)
+        bounds = f"--start-address={start}", f"--stop-address={start + DESCRIPTOR_BYTES}"
+        text += _matches(r"^\t?\.amdhsa_.*", "llvm-objdump", "--disassemble-all", "-j.rodata", *bounds, code_object)
+    return text
+
+
 def make_listing(code_object: Path) -> str:
     """The metadata, kernel descriptors, constant data and disassembly of `code_object`."""
-    rodata = ("--section=.rodata", code_object)
     sections = {
         "metadata": _matches(r"^amdhsa\..*(?:\n .*)*", "llvm-readelf", "--notes", code_object),
-        "descriptors": _matches(r"^\t?\.amdhsa_.*", "llvm-objdump", "--disassemble-all", *rodata),
-        "constants": _matches(r"^ [0-9a-f]+(?: [0-9a-f]+)+", "llvm-objdump", "--full-contents", *rodata),
+        "descriptors": _descriptors(code_object),
+        "constants": _matches(
+            r"^ [0-9a-f]+(?: [0-9a-f]+)+", "llvm-objdump", "--full-contents", "-j.rodata", code_object
+        ),
         "code": _matches(r"^[0-9a-f]+ <.+>:|^\t.*// [0-9A-F]+:.*", "llvm-objdump", "--disassemble", code_object),
     }
     return "".join(f"[{name}]\n{text}" for name, text in sections.items())

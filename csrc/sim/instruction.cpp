@@ -26,6 +26,8 @@ const std::map<string_view, Operand>& named_operands() {
       {"exec_lo", scalar_registers(kExec)},
       {"exec_hi", scalar_registers(kExec + 1)},
       {"m0", scalar_registers(kM0)},
+      // Where LDS appears among flat addresses. Casts between the two need it; an access through it faults.
+      {"src_shared_base", {.kind = Operand::kInteger, .constant = u64{1} << 60}},
       {"src_scc", {.kind = Operand::kScc}},
       {"0.5", inline_float(0.5F)},
       {"-0.5", inline_float(-0.5F)},

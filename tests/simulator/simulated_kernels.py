@@ -30,17 +30,17 @@ def listing_of(binary: bytes) -> str:
 
 
 @functools.cache
-def hip_listing(source: str, *flags: str, target: str = "gfx950") -> str:
+def hip_binary(source: str, *flags: str, target: str = "gfx950") -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.hsaco")
         command = [CLANG, *HIP_FLAGS, f"--offload-arch={target}", *flags, "-include", PRELUDE, "-", "-o", path]
         subprocess.run(command, input=source, text=True, check=True)
-        return make_listing(path)
+        return path.read_bytes()
 
 
 @functools.cache
 def compile_hip(source: str, *flags: str) -> _C.CodeObject:
-    return _C.CodeObject(hip_listing(source, *flags))
+    return _C.CodeObject(listing_of(hip_binary(source, *flags)))
 
 
 def launch(code, kernel, *arguments, grid=(1, 1, 1), block=(64, 1, 1), read_only=(), **options) -> _C.Counters:

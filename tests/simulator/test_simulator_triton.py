@@ -129,10 +129,8 @@ def test_matmul_with_direct_global_loads():
 
 
 def test_matmul_in_ping_pong():
-    options = {"num_warps": 8, "matrix_instr_nonkdim": 16}
-    counters = check_matmul(
-        torch.int8, torch.int8, "kn", (272, 256, 272), 256, 64, knob="use_block_pingpong", **options
-    )
+    options = {"knob": "use_block_pingpong", "num_warps": 8, "matrix_instr_nonkdim": 32}
+    counters = check_matmul(torch.float16, torch.float16, "kk", (272, 256, 272), 256, 64, **options)
     assert executed(counters, "s_setprio") > 0
 
 
