@@ -29,7 +29,7 @@ extension = CppExtension(
     sorted(str(path) for path in Path("csrc").rglob("*.cpp")),
     include_dirs=[str(packs.ROOT / "csrc"), str(packs.BUILD / "include"), pybind11.get_include()],
     # setuptools links only if a file that it knows of has changed.
-    depends=[*map(str, Path("csrc").rglob("*.h")), "tools/table.py", "tools/rows.py"],
+    depends=[*map(str, Path("csrc").rglob("*.h")), *map(str, Path("tools").glob("*.py"))],
     extra_compile_args=["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-DTORCH_TARGET_VERSION=0x020b000000000000"],
 )
 # The stable ABI lives in this one library; linking no other lets one build serve every later PyTorch.

@@ -1,4 +1,6 @@
 // tr8._C: all that is not an op. Loading it also registers the ops.
+#include "sim/bindings.h"
+
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -7,7 +9,6 @@
 #include <utility>
 
 #include "runtime/session.h"
-#include "sim/bindings.h"
 
 namespace py = pybind11;
 using namespace tr8;
@@ -23,12 +24,14 @@ PYBIND11_MODULE(_C, module) {
       .def_readonly("counters", &LaunchRecord::counters)
       .def("__repr__", [](const LaunchRecord& launch) { return "<" + launch.kernel + " on " + launch.target + ">"; });
 
-  py::class_<Trace, std::shared_ptr<Trace>>(module, "Trace")
-      .def_property_readonly("launches", [](const Trace& trace) { return trace.launches; });
+  py::class_<Trace, std::shared_ptr<Trace>>(module, "Trace").def_property_readonly("launches", [](const Trace& trace) {
+    return trace.launches;
+  });
   module.def("begin_trace", [] { return Session::current().traces.emplace_back(std::make_shared<Trace>()); });
   module.def("end_trace", [](const std::shared_ptr<Trace>& trace) { std::erase(Session::current().traces, trace); });
 
-  py::class_<Device, std::shared_ptr<Device>>(module, "Device").def_property_readonly("architecture", &Device::architecture_name);
+  py::class_<Device, std::shared_ptr<Device>>(module, "Device")
+      .def_property_readonly("architecture", &Device::architecture_name);
   module.def("configure", &configure);
   module.def("gpu_has_pack", [](int ordinal) { return gpu(ordinal).target().has_value(); });
   module.def("open_simulator", &open_simulator);

@@ -40,7 +40,12 @@ def mean_of_rows(target, values, queries=1, **options):
 @pytest.mark.parametrize("dtype", [INT8, E4M3], ids=str)
 def test_every_kernel(target, dtype, dim, key_scales, causal):
     q, k, v = operands(dtype, 2, 4, 2, 300, 700, dim)
-    check(target, (q, k, v), (scale_for(q, 300), scale_for(k, 700 if key_scales else 1), scale_for(v, 1, dim)), causal=causal)
+    check(
+        target,
+        (q, k, v),
+        (scale_for(q, 300), scale_for(k, 700 if key_scales else 1), scale_for(v, 1, dim)),
+        causal=causal,
+    )
     target.assert_ran(f"attention_{FORMAT_NAMES[dtype]}_d{dim}_*", portable="attention")
     assert target.portable or target.kernels[0].endswith("keyscales") == key_scales
 

@@ -105,7 +105,10 @@ def problems(draw):
         return strided(((torch.rand(some_of([*x.shape[:-2], *shape])) + 0.5) / 16).to(dtype))
 
     pair = draw(st.sampled_from(PAIRS + [PAIRS[0]] * 2))
-    a, b = strided(random_8bit((*some_of(batch), m, k), pair[0])), strided(random_8bit((*some_of(batch), k, n), pair[1]))
+    a, b = (
+        strided(random_8bit((*some_of(batch), m, k), pair[0])),
+        strided(random_8bit((*some_of(batch), k, n), pair[1])),
+    )
     scale_a, scale_b = factor(a, (m, 1)), factor(b, (1, n))
     bias = torch.randn(n).to(draw(st.sampled_from(FLOATS))) if draw(st.booleans()) else None
     out_shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n)
@@ -192,7 +195,9 @@ def test_small_products_of_the_most_negative_int8(target, m):
 def test_sizes_that_other_libraries_refuse(target, m, n, k):
     out = target.run(tr8.gemm, ones(m, k), ones(n, k).T, out_dtype=torch.float32)
     assert torch.equal(out, torch.full((m, n), float(k)))
-    target.assert_ran(*["pack"] * (0 if k % 16 == 0 else 1 + (target.architecture == "gfx950")), "gemm_*", portable="gemm")
+    target.assert_ran(
+        *["pack"] * (0 if k % 16 == 0 else 1 + (target.architecture == "gfx950")), "gemm_*", portable="gemm"
+    )
 
 
 def test_empty_problems(target):

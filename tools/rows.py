@@ -1,6 +1,12 @@
 """The rows of the kernel table, and their spelling in C++ (csrc/kernels/common/params.h and csrc/plan/table.h)."""
 
+from itertools import product
 from typing import NamedTuple
+
+ALONG_K, TRANSPOSED = "along_k", "transposed"
+TUNED_PAIRS = [("int8", "int8"), ("e4m3", "e4m3")]
+RARE_PAIRS = [("e4m3", "e5m2"), ("e5m2", "e4m3"), ("e5m2", "e5m2")]
+ATTENTION_VARIANTS = list(product(["int8", "e4m3"], [64, 128], [False, True]))
 
 
 class Kernel(NamedTuple):

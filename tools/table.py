@@ -1,17 +1,10 @@
 """The one table of kernels. The build compiles each row, and the planner chooses among the same rows."""
 
-from collections.abc import Iterator
-from itertools import product
+from tools import table_gfx950, table_sm_90a
+from tools.rows import Kernel
 
-from tools.rows import AttentionSpec, GemmSpec, Kernel, Tile
-
-ALONG_K, TRANSPOSED = "along_k", "transposed"
-TUNED_PAIRS = [("int8", "int8"), ("e4m3", "e4m3")]
-RARE_PAIRS = [("e4m3", "e5m2"), ("e5m2", "e4m3"), ("e5m2", "e5m2")]
-ATTENTION_VARIANTS = list(product(["int8", "e4m3"], [64, 128], [False, True]))
-
-
-def streaming() -> Iterator[Kernel]:
+STREAMING = [
+    Kernel(name, f"common/{header}.h", body, threads=256)
     for name, header, body in [
         ("quantize_rows", "quantize", "QuantizeRows"),
         ("column_amax", "quantize", "ColumnAmax"),
@@ -19,32 +12,10 @@ def streaming() -> Iterator[Kernel]:
         ("dequantize", "quantize", "Dequantize"),
         ("pack", "pack", "Pack"),
         ("reduce", "reduce", "Reduce"),
-    ]:
-        yield Kernel(name, f"common/{header}.h", body, threads=256)
+    ]
+]
 
-
-def gfx950() -> Iterator[Kernel]:
-    yield from streaming()
-
-
-def sm_90a() -> Iterator[Kernel]:
-    large = Tile(x=128, y=256, k=128, waves_x=2, waves_y=1, stages=4, cluster=2)
-    medium = Tile(x=128, y=128, k=128, waves_x=2, waves_y=1, stages=5)
-    small = Tile(x=64, y=64, k=128, waves_x=1, waves_y=1, stages=6, resident=2)
-    skinny = Tile(x=64, y=16, k=128, waves_x=1, waves_y=1, stages=10, resident=2)
-    # A transposed Y takes a second trip through shared memory, so it serves only when X is transposed too.
-    direct = [(ALONG_K, ALONG_K), (TRANSPOSED, ALONG_K)]
-    both = (TRANSPOSED, TRANSPOSED)
-    specs = [GemmSpec(*row) for row in product(TUNED_PAIRS, direct, [large, medium, small, skinny])]
-    specs += [GemmSpec(("e4m3", "e4m3"), layouts, large, fast_accum=True) for layouts in direct]
-    specs += [GemmSpec(*row) for row in product(RARE_PAIRS, direct, [medium])]
-    specs += [GemmSpec(pair, both, medium._replace(stages=4)) for pair in TUNED_PAIRS + RARE_PAIRS]
-
-    yield from streaming()
-    for spec in specs:
-        yield spec.kernel("hopper", threads=128 * (spec.tile.waves_x + 1))
-    for variant in ATTENTION_VARIANTS:
-        yield AttentionSpec(*variant, tile_q=128, tile_keys=128, stages=3).kernel("hopper", threads=384)
-
-
-TABLE = {"gfx950": list(gfx950()), "sm_90a": list(sm_90a())}
+TABLE = {
+    "gfx950": [*STREAMING, *table_gfx950.kernels()],
+    "sm_90a": [*STREAMING, *table_sm_90a.kernels()],
+}

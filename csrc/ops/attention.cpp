@@ -20,16 +20,17 @@ void require_shapes(const Shape& q, const Shape& k, const Shape& v) {
   check(q[1] == k[1] || (k[1] > 0 && q[1] % k[1] == 0), "q's heads must be a multiple of k's");
 }
 
-Tensor attend(const OptionalTensor& given_out, const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& q_scale,
-              const OptionalTensor& k_scale, const OptionalTensor& v_scale, bool causal, std::optional<double> softmax_scale,
-              OptionalType out_dtype, const OptionalString& config) {
+Tensor attend(const OptionalTensor& given_out, const Tensor& q, const Tensor& k, const Tensor& v,
+              const OptionalTensor& q_scale, const OptionalTensor& k_scale, const OptionalTensor& v_scale, bool causal,
+              std::optional<double> softmax_scale, OptionalType out_dtype, const OptionalString& config) {
   Call call("q", q);
   AttentionProblem p{.q = call.input("q", q, kQueryFormats), .causal = causal, .config = config};
   p.k = call.input("k", k, {&p.q.format, 1});
   p.v = call.input("v", v, kValueFormats);
   require_shapes(Shape(q), Shape(k), Shape(v));
   p.softmax_scale = softmax_scale.value_or(1 / std::sqrt(p.q.cols()));
-  require(std::isfinite(static_cast<float>(p.softmax_scale)), "softmax_scale is ", p.softmax_scale, ", but must be finite");
+  require(std::isfinite(static_cast<float>(p.softmax_scale)), "softmax_scale is ", p.softmax_scale,
+          ", but must be finite");
 
   p.q_scale = call.scale("q_scale", q_scale, p.q, Shape(q));
   p.k_scale = call.scale("k_scale", k_scale, p.k, Shape(k));
@@ -49,9 +50,9 @@ Tensor attend(const OptionalTensor& given_out, const Tensor& q, const Tensor& k,
 
 }  // namespace
 
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& q_scale, const OptionalTensor& k_scale,
-                 const OptionalTensor& v_scale, bool causal, std::optional<double> softmax_scale, OptionalType out_dtype,
-                 const OptionalString& config) {
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& q_scale,
+                 const OptionalTensor& k_scale, const OptionalTensor& v_scale, bool causal,
+                 std::optional<double> softmax_scale, OptionalType out_dtype, const OptionalString& config) {
   return attend(std::nullopt, q, k, v, q_scale, k_scale, v_scale, causal, softmax_scale, out_dtype, config);
 }
 

@@ -68,8 +68,9 @@ Array Call::scale(const char* name, const OptionalTensor& tensor, const Array& o
   const Shape shape(*tensor);
   if (shape.size() == 1 && shape[0] != 1 && operand_shape.size() > 1) {
     const int64_t length = vector == VectorScale::per_row ? operand.rows() : operand.cols();
-    require(vector != VectorScale::refused && operand_shape.size() == 2 && shape[0] == length, name, " has shape ", shape,
-            ", which does not say which axis of ", operand_shape, " it scales; give it as many axes, with 1 where it is constant");
+    require(vector != VectorScale::refused && operand_shape.size() == 2 && shape[0] == length, name, " has shape ",
+            shape, ", which does not say which axis of ", operand_shape,
+            " it scales; give it as many axes, with 1 where it is constant");
     if (vector == VectorScale::per_row) scale = scale.transposed();
   }
   fit_scale(name, scale, shape, operand, operand_shape);
@@ -83,14 +84,15 @@ Array Call::output(const Tensor& tensor, Formats allowed) {
   require(elements_are_distinct(out), "out has elements that share memory; pass a tensor that is not expanded");
   const int64_t extent = out.extent();
   for (const auto& [name, in] : inputs_) {
-    require(in.data >= out.data + extent || out.data >= in.data + in.extent(), "out overlaps ", name, "; pass separate memory");
+    require(in.data >= out.data + extent || out.data >= in.data + in.extent(), "out overlaps ", name,
+            "; pass separate memory");
   }
   memory_.push_back({reinterpret_cast<uintptr_t>(out.data), static_cast<size_t>(extent), true});
   return out;
 }
 
-Tensor Call::result(const OptionalTensor& out, const Shape& shape, std::optional<ScalarType> out_dtype, Format by_default,
-                    Formats allowed) const {
+Tensor Call::result(const OptionalTensor& out, const Shape& shape, std::optional<ScalarType> out_dtype,
+                    Format by_default, Formats allowed) const {
   const Format format = out_dtype ? format_of("out_dtype", *out_dtype, allowed) : by_default;
   if (!out) return allocate(shape, format);
   require(Shape(*out) == shape, "out has shape ", Shape(*out), ", but the result has shape ", shape);
@@ -141,7 +143,8 @@ void Call::gemm(GemmProblem p) {
   fold_batch_into_rows({&p.out, &p.a, &p.scale_a}, {&p.b, &p.scale_b, &p.bias});
   if (plan_) return plan_gemm(*plan_, p);
   refuse_config(p.config);
-  run_portable("portable_gemm", p.a, p.b, IfPresent{p.scale_a}, shifts_of(p.scale_a), IfPresent{p.scale_b}, shifts_of(p.scale_b), IfPresent{p.bias}, p.out);
+  run_portable("portable_gemm", p.a, p.b, IfPresent{p.scale_a}, shifts_of(p.scale_a), IfPresent{p.scale_b},
+               shifts_of(p.scale_b), IfPresent{p.bias}, p.out);
 }
 
 void Call::attention(const AttentionProblem& p) {
@@ -150,8 +153,8 @@ void Call::attention(const AttentionProblem& p) {
     if (const Kernel* kernel = choose_attention_kernel(plan_->target, p)) return plan_attention(*plan_, *kernel, p);
   }
   refuse_config(p.config);
-  run_portable("portable_attention", p.q, p.k, p.v, IfPresent{p.q_scale}, shifts_of(p.q_scale), IfPresent{p.k_scale}, shifts_of(p.k_scale),
-               IfPresent{p.v_scale}, shifts_of(p.v_scale), p.causal, p.softmax_scale, p.out);
+  run_portable("portable_attention", p.q, p.k, p.v, IfPresent{p.q_scale}, shifts_of(p.q_scale), IfPresent{p.k_scale},
+               shifts_of(p.k_scale), IfPresent{p.v_scale}, shifts_of(p.v_scale), p.causal, p.softmax_scale, p.out);
 }
 
 void Call::dynamic_quantize(const ScalingProblem& p) {
@@ -160,7 +163,8 @@ void Call::dynamic_quantize(const ScalingProblem& p) {
   } else if (plan_) {
     plan_dynamic_quantize(*plan_, p);
   } else {
-    run_portable("portable_find_scale", p.in, p.block_rows(), p.block_cols(), p.skips_nonfinite(), scalar_type_of(p.out.format), p.scale);
+    run_portable("portable_find_scale", p.in, p.block_rows(), p.block_cols(), p.skips_nonfinite(),
+                 scalar_type_of(p.out.format), p.scale);
     static_quantize(p);
   }
 }
@@ -185,7 +189,8 @@ void Call::finish() {
     std::optional<sim::Counters> counters = device_->launch(launch, context);
     if (session.traces.empty()) continue;
     const Kernel& kernel = *launch.kernel;
-    session.record({std::string(kernel.name), std::string(kernel.target), std::string(kernel.config), launch.workgroups, std::move(counters)});
+    session.record({std::string(kernel.name), std::string(kernel.target), std::string(kernel.config), launch.workgroups,
+                    std::move(counters)});
   }
 }
 

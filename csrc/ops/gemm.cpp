@@ -21,7 +21,8 @@ Array bias_of(Call& call, const OptionalTensor& tensor, const Axes& out_sizes) {
   const Array bias = call.input("bias", *tensor, kFloatFormats);
   bool fits = bias.rows() == 1;
   for (int axis = 0; axis < kMaxRank; ++axis) fits &= bias.sizes[axis] == 1 || bias.sizes[axis] == out_sizes[axis];
-  require(fits, "bias has shape ", Shape(*tensor), ", but must be [N], or [..., 1, N] for a batch, with N = ", out_sizes[kColAxis]);
+  require(fits, "bias has shape ", Shape(*tensor),
+          ", but must be [N], or [..., 1, N] for a batch, with N = ", out_sizes[kColAxis]);
   return bias;
 }
 
@@ -67,7 +68,10 @@ Tensor multiply(const OptionalTensor& given_out, const Tensor& a, const Tensor& 
                 const OptionalString& config) {
   Call call("a", a);
   const Shape a_shape(a), b_shape(b);
-  GemmProblem p{.a = call.input("a", a, kQuantizedFormats), .b = call.input("b", b, kQuantizedFormats), .fast_accum = fast_accum, .config = config};
+  GemmProblem p{.a = call.input("a", a, kQuantizedFormats),
+                .b = call.input("b", b, kQuantizedFormats),
+                .fast_accum = fast_accum,
+                .config = config};
   if (b_shape.size() == 1) p.b = p.b.transposed();
   require_same_family("a", p.a.format, "b", p.b.format);
   const MatmulShape shape(p.a, a_shape, p.b, b_shape);
@@ -79,7 +83,8 @@ Tensor multiply(const OptionalTensor& given_out, const Tensor& a, const Tensor& 
   p.bias = bias_of(call, bias, shape.padded);
 
   const bool bare_int8 = p.a.format == Format::int8 && !scale_a && !scale_b && !bias;
-  const Tensor out = call.result(given_out, Shape(shape.sizes), out_dtype, bare_int8 ? Format::int32 : Format::bf16, kOutFormats);
+  const Tensor out =
+      call.result(given_out, Shape(shape.sizes), out_dtype, bare_int8 ? Format::int32 : Format::bf16, kOutFormats);
   p.out = shape.restore_axes(call.output(out, kOutFormats));
   if (p.out.format == Format::int32) {
     require(bare_int8, "an int32 result needs int8 operands with no scale and no bias; ask for a float type");
@@ -98,8 +103,9 @@ Tensor gemm(const Tensor& a, const Tensor& b, const OptionalTensor& scale_a, con
   return multiply(std::nullopt, a, b, scale_a, scale_b, bias, out_dtype, fast_accum, config);
 }
 
-void gemm_out(const Tensor& out, const Tensor& a, const Tensor& b, const OptionalTensor& scale_a, const OptionalTensor& scale_b,
-              const OptionalTensor& bias, OptionalType out_dtype, bool fast_accum, const OptionalString& config) {
+void gemm_out(const Tensor& out, const Tensor& a, const Tensor& b, const OptionalTensor& scale_a,
+              const OptionalTensor& scale_b, const OptionalTensor& bias, OptionalType out_dtype, bool fast_accum,
+              const OptionalString& config) {
   multiply(out, a, b, scale_a, scale_b, bias, out_dtype, fast_accum, config);
 }
 

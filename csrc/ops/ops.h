@@ -14,19 +14,21 @@ using OptionalString = std::optional<std::string>;
 
 Tensor gemm(const Tensor& a, const Tensor& b, const OptionalTensor& scale_a, const OptionalTensor& scale_b,
             const OptionalTensor& bias, OptionalType out_dtype, bool fast_accum, const OptionalString& config);
-void gemm_out(const Tensor& out, const Tensor& a, const Tensor& b, const OptionalTensor& scale_a, const OptionalTensor& scale_b,
-              const OptionalTensor& bias, OptionalType out_dtype, bool fast_accum, const OptionalString& config);
+void gemm_out(const Tensor& out, const Tensor& a, const Tensor& b, const OptionalTensor& scale_a,
+              const OptionalTensor& scale_b, const OptionalTensor& bias, OptionalType out_dtype, bool fast_accum,
+              const OptionalString& config);
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale, const OptionalTensor& bias,
               OptionalType input_dtype, const OptionalTensor& input_scale, OptionalType out_dtype, bool fast_accum,
               const OptionalString& config);
 
-std::tuple<Tensor, Tensor> quantize(const Tensor& x, ScalarType dtype, const std::vector<int64_t>& block, OptionalType scale_dtype);
+std::tuple<Tensor, Tensor> quantize(const Tensor& x, ScalarType dtype, const std::vector<int64_t>& block,
+                                    OptionalType scale_dtype);
 Tensor quantize_static(const Tensor& x, ScalarType dtype, const Tensor& scale);
 Tensor dequantize(const Tensor& data, const Tensor& scale, OptionalType dtype);
 
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& q_scale, const OptionalTensor& k_scale,
-                 const OptionalTensor& v_scale, bool causal, std::optional<double> softmax_scale, OptionalType out_dtype,
-                 const OptionalString& config);
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& q_scale,
+                 const OptionalTensor& k_scale, const OptionalTensor& v_scale, bool causal,
+                 std::optional<double> softmax_scale, OptionalType out_dtype, const OptionalString& config);
 void attention_out(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& q_scale,
                    const OptionalTensor& k_scale, const OptionalTensor& v_scale, bool causal,
                    std::optional<double> softmax_scale, OptionalType out_dtype, const OptionalString& config);

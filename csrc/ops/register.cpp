@@ -3,11 +3,11 @@
 #include "ops/ops.h"
 
 // torch.compile takes `out=` only as a second op that returns nothing.
-#define TR8_GEMM_ARGUMENTS                                                                                       \
+#define TR8_GEMM_ARGUMENTS                                                                                          \
   "Tensor a, Tensor b, Tensor? scale_a=None, Tensor? scale_b=None, Tensor? bias=None, ScalarType? out_dtype=None, " \
   "bool fast_accum=False, str? config=None"
-#define TR8_ATTENTION_ARGUMENTS                                                                                  \
-  "Tensor q, Tensor k, Tensor v, Tensor? q_scale=None, Tensor? k_scale=None, Tensor? v_scale=None, "             \
+#define TR8_ATTENTION_ARGUMENTS                                                                      \
+  "Tensor q, Tensor k, Tensor v, Tensor? q_scale=None, Tensor? k_scale=None, Tensor? v_scale=None, " \
   "bool causal=False, float? softmax_scale=None, ScalarType? out_dtype=None, str? config=None"
 
 STABLE_TORCH_LIBRARY(tr8, library) {
@@ -16,7 +16,8 @@ STABLE_TORCH_LIBRARY(tr8, library) {
   library.def(
       "linear(Tensor x, Tensor weight, Tensor weight_scale, Tensor? bias=None, ScalarType? input_dtype=None, "
       "Tensor? input_scale=None, ScalarType? out_dtype=None, bool fast_accum=False, str? config=None) -> Tensor");
-  library.def("quantize(Tensor x, ScalarType dtype, int[] block=[1, -1], ScalarType? scale_dtype=None) -> (Tensor, Tensor)");
+  library.def(
+      "quantize(Tensor x, ScalarType dtype, int[] block=[1, -1], ScalarType? scale_dtype=None) -> (Tensor, Tensor)");
   library.def("quantize_static(Tensor x, ScalarType dtype, Tensor scale) -> Tensor");
   library.def("dequantize(Tensor data, Tensor scale, ScalarType? dtype=None) -> Tensor");
   library.def("attention(" TR8_ATTENTION_ARGUMENTS ") -> Tensor");

@@ -33,7 +33,8 @@ constexpr int kSmallestBlockShift = 5;
 std::optional<int> block_shift(int64_t size, int64_t blocks) {
   if (blocks == size || blocks == 1) return 0;
   if (blocks == 0 || blocks > size) return std::nullopt;
-  const int shift = std::max<int>(kSmallestBlockShift, std::bit_width(static_cast<uint64_t>(ceil_div(size, blocks) - 1)));
+  const int shift =
+      std::max<int>(kSmallestBlockShift, std::bit_width(static_cast<uint64_t>(ceil_div(size, blocks) - 1)));
   return ceil_div(size, int64_t{1} << shift) == blocks ? std::optional(shift) : std::nullopt;
 }
 
@@ -41,14 +42,18 @@ std::optional<int> block_shift(int64_t size, int64_t blocks) {
 
 ScalarType scalar_type_of(Format format) { return kTypes[static_cast<int>(format)].scalar_type; }
 
-std::ostream& operator<<(std::ostream& stream, Format format) { return stream << kTypes[static_cast<int>(format)].name; }
+std::ostream& operator<<(std::ostream& stream, Format format) {
+  return stream << kTypes[static_cast<int>(format)].name;
+}
 
 Format format_of(const char* name, ScalarType type, Formats allowed) {
   if (const auto found = std::ranges::find(allowed, type, scalar_type_of); found != allowed.end()) return *found;
   std::ostringstream list;
-  for (const Format& format : allowed) list << (&format == allowed.data() ? "" : &format == &allowed.back() ? " or " : ", ") << format;
+  for (const Format& format : allowed)
+    list << (&format == allowed.data() ? "" : &format == &allowed.back() ? " or " : ", ") << format;
   const Type* known = std::ranges::find(kTypes, type, &Type::scalar_type);
-  refuse(name, " is ", known == std::end(kTypes) ? torch::headeronly::toString(type) : known->name, ", but must be ", list.str());
+  refuse(name, " is ", known == std::end(kTypes) ? torch::headeronly::toString(type) : known->name, ", but must be ",
+         list.str());
 }
 
 std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
@@ -81,14 +86,17 @@ Tensor tensor_over(const Array& array, const torch::stable::Device& device) {
   return torch::stable::from_blob(array.data, array.sizes, strides, device, scalar_type_of(array.format));
 }
 
-void fit_scale(const char* name, Array& scale, const Shape& scale_shape, const Array& operand, const Shape& operand_shape) {
+void fit_scale(const char* name, Array& scale, const Shape& scale_shape, const Array& operand,
+               const Shape& operand_shape) {
   const std::optional<int> row_shift = block_shift(operand.rows(), scale.rows());
   const std::optional<int> col_shift = block_shift(operand.cols(), scale.cols());
   bool batch_fits = true;
-  for (int axis = 0; axis < kBatchAxes; ++axis) batch_fits &= scale.sizes[axis] == 1 || scale.sizes[axis] == operand.sizes[axis];
+  for (int axis = 0; axis < kBatchAxes; ++axis)
+    batch_fits &= scale.sizes[axis] == 1 || scale.sizes[axis] == operand.sizes[axis];
   if (!row_shift || !col_shift || !batch_fits) {
     refuse(name, " has shape ", scale_shape, ", which does not fit its operand's ", operand_shape,
-           ": each axis must be 1, the operand's, or (for the last two) that divided by a power of two from 32 and rounded up");
+           ": each axis must be 1, the operand's, or (for the last two) that divided by a power of two from 32 and "
+           "rounded up");
   }
   scale.row_shift = *row_shift;
   scale.col_shift = *col_shift;

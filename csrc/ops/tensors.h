@@ -44,6 +44,7 @@ Tensor tensor_over(const Array& array, const torch::stable::Device& device);
 
 // Settles a scale's blocks from its shape: its operand's, with each of the last two axes divided by the block size and
 // rounded up. Batch axes may broadcast.
-void fit_scale(const char* name, Array& scale, const Shape& scale_shape, const Array& operand, const Shape& operand_shape);
+void fit_scale(const char* name, Array& scale, const Shape& scale_shape, const Array& operand,
+               const Shape& operand_shape);
 
 }  // namespace tr8

@@ -40,7 +40,8 @@ Array Array::transposed() const {
 }
 
 View Array::view() const {
-  return {data, strides[kBatchAxes - 2], strides[kBatchAxes - 1], row_stride(), col_stride(), row_shift, col_shift, format};
+  return {data,  strides[kBatchAxes - 2], strides[kBatchAxes - 1], row_stride(), col_stride(), row_shift, col_shift,
+          format};
 }
 
 void fold_batch_into_rows(std::initializer_list<Array*> by_row, std::initializer_list<const Array*> shared) {

@@ -30,7 +30,8 @@ struct Orientation {
 Side make_side(Plan& plan, const Array& operand, const Array& scale, const Array& bias) {
   if (has_loadable_rows(plan.target, operand)) return {operand, Layout::along_k, scale, bias};
   if (has_loadable_rows(plan.target, operand.transposed())) return {operand, Layout::transposed, scale, bias};
-  if (operand.row_stride() == 1 && operand.rows() >= kRowAlignment && operand.rows() <= plan.target.architecture.max_row_stride) {
+  if (operand.row_stride() == 1 && operand.rows() >= kRowAlignment &&
+      operand.rows() <= plan.target.architecture.max_row_stride) {
     return {plan_pack(plan, operand.transposed()).transposed(), Layout::transposed, scale, bias};
   }
   return {plan_pack(plan, operand), Layout::along_k, scale, bias};
@@ -61,7 +62,8 @@ double estimate_cycles(const Target& target, const GemmSpec& spec, const Orienta
   const auto steps = static_cast<double>(ceil_div<int64_t>(o.x.operand.cols(), spec.tile_k));
   // A lane's results are neighbours along x, so stores are widest when the output is contiguous that way.
   const double narrow_stores = o.out.row_stride() > size_of(o.out.format) ? (chip.amd ? 4 : 1.1) : 1;
-  const double tile = kTileLatency + steps * (step + (spec.fast_accum ? 0 : kStepLatency)) + narrow_stores * results / kResultsPerCycle;
+  const double tile =
+      kTileLatency + steps * (step + (spec.fast_accum ? 0 : kStepLatency)) + narrow_stores * results / kResultsPerCycle;
   return tile * static_cast<double>(ceil_div<int64_t>(count_tiles(spec, o.out), target.compute_units));
 }
 
@@ -88,7 +90,8 @@ Choice choose(const Target& target, const GemmProblem& problem, std::span<const 
   if (best.kernel != nullptr) return best;
   std::string list;
   for (const std::string_view config : other_configs) list.append(" '").append(config).append("'");
-  refuse("config is '", problem.config.value_or(""), "', but for these types and layouts ", target.architecture.name, " has", list);
+  refuse("config is '", problem.config.value_or(""), "', but for these types and layouts ", target.architecture.name,
+         " has", list);
 }
 
 View transposed(View view) {
@@ -107,7 +110,8 @@ std::optional<TensorMap> out_map(const GemmParams& p) {
   const TensorMap map = along_x ? TensorMap{transposed(p.out), p.batch, p.y.size, p.x.size, kStoreBox}
                                 : TensorMap{p.out, p.batch, p.x.size, p.y.size, kStoreBox};
   const View& out = map.view;
-  const auto low_bits = reinterpret_cast<intptr_t>(out.data) | out.outer_stride | out.inner_stride | out.row_stride | int64_t{2} * map.cols;
+  const auto low_bits = reinterpret_cast<intptr_t>(out.data) | out.outer_stride | out.inner_stride | out.row_stride |
+                        int64_t{2} * map.cols;
   if (size_of(out.format) != 2 || out.col_stride != 2 || low_bits % kRowAlignment != 0) return std::nullopt;
   return map;
 }
@@ -169,7 +173,8 @@ void plan_gemm(Plan& plan, const GemmProblem& problem) {
   int64_t split_stride = 0;
   const auto allocate_all = [&](int64_t bytes) { return plan.allocate(splits * (split_stride = bytes)); };
   const Array partials = scratch_array(allocate_all, Format::int32, problem.out.sizes);
-  add_product(plan, {.a = problem.a, .b = problem.b, .out = partials, .config = problem.config}, kInt8Split, split_stride);
+  add_product(plan, {.a = problem.a, .b = problem.b, .out = partials, .config = problem.config}, kInt8Split,
+              split_stride);
   plan_reduce(plan, problem, partials, splits, split_stride);
 }
 

@@ -27,7 +27,8 @@ struct Launch {
   int cluster = 1;
 
   std::span<const std::byte> param_bytes() const {
-    return std::visit([](const auto& each) -> std::span<const std::byte> { return std::as_bytes(std::span(&each, 1)); }, params);
+    return std::visit([](const auto& each) -> std::span<const std::byte> { return std::as_bytes(std::span(&each, 1)); },
+                      params);
   }
 };
 

@@ -13,7 +13,8 @@ constexpr int64_t kMostFoldedRows = 32;
 // Covers `shape` with workgroups that each take `span` columns.
 template <class Params>
 void add_sweep(Plan& plan, std::string_view name, Batch batch, const Array& shape, int64_t span, Params params) {
-  const int lane_shift = std::bit_width(static_cast<uint64_t>(ceil_div<int64_t>(std::min(span, kWidestSpan), kRun) - 1));
+  const int lane_shift =
+      std::bit_width(static_cast<uint64_t>(ceil_div<int64_t>(std::min(span, kWidestSpan), kRun) - 1));
   params.sweep = {.batch = batch,
                   .rows = static_cast<int32_t>(shape.rows()),
                   .cols = static_cast<int32_t>(shape.cols()),
@@ -59,9 +60,10 @@ bool has_loadable_rows(const Target& target, const Array& array) {
   for (int axis = 0; axis <= kRowAxis; ++axis) low_bits |= array.strides[axis];
   const bool rows_apart = array.rows() == 1 || array.row_stride() >= array.cols();
   // AMD's loads are bounded by the dword, so the one that holds the last byte must lie in the allocation.
-  const bool end_readable = !target.architecture.amd || ceil_div<int64_t>(array.extent(), 4) * 4 <= array.storage_end - array.data;
-  return (array.cols() == 1 || array.col_stride() == 1) && low_bits % kRowAlignment == 0 && rows_apart && end_readable &&
-         array.row_stride() <= target.architecture.max_row_stride;
+  const bool end_readable =
+      !target.architecture.amd || ceil_div<int64_t>(array.extent(), 4) * 4 <= array.storage_end - array.data;
+  return (array.cols() == 1 || array.col_stride() == 1) && low_bits % kRowAlignment == 0 && rows_apart &&
+         end_readable && array.row_stride() <= target.architecture.max_row_stride;
 }
 
 Array plan_pack(Plan& plan, Array array) {
@@ -82,12 +84,13 @@ Array plan_pack(Plan& plan, Array array) {
 void plan_reduce(Plan& plan, const GemmProblem& problem, const Array& partials, int32_t splits, int64_t split_stride) {
   for_each_batch(
       [&](Batch batch, View out, View sums, View scale_a, View scale_b, View bias) {
-        const ReduceParams params{.x = {.scale = scale_a, .size = static_cast<int32_t>(problem.out.rows())},
-                                  .y = {.scale = scale_b, .bias = bias, .size = static_cast<int32_t>(problem.out.cols())},
-                                  .partials = sums,
-                                  .out = out,
-                                  .split_stride = split_stride,
-                                  .splits = splits};
+        const ReduceParams params{
+            .x = {.scale = scale_a, .size = static_cast<int32_t>(problem.out.rows())},
+            .y = {.scale = scale_b, .bias = bias, .size = static_cast<int32_t>(problem.out.cols())},
+            .partials = sums,
+            .out = out,
+            .split_stride = split_stride,
+            .splits = splits};
         add_sweep(plan, "reduce", batch, problem.out, one_run_each(problem.out), params);
       },
       problem.out, partials, problem.scale_a, problem.scale_b.transposed(), problem.bias.transposed());
@@ -108,7 +111,8 @@ void plan_dequantize(Plan& plan, ScalingProblem problem) {
 void plan_dynamic_quantize(Plan& plan, ScalingProblem problem) {
   orient(problem);
   SweepParams params{.quantized_format = problem.out.format, .skip_nonfinite = problem.skips_nonfinite()};
-  if (problem.block_rows() == 1) return add_scaling(plan, "quantize_rows", problem, problem.in, problem.block_cols(), params);
+  if (problem.block_rows() == 1)
+    return add_scaling(plan, "quantize_rows", problem, problem.in, problem.block_cols(), params);
 
   Array magnitudes = problem.in;
   for (int64_t block_rows = problem.block_rows(); block_rows > 1; block_rows = ceil_div(block_rows, kMostFoldedRows)) {

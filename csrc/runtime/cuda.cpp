@@ -21,7 +21,8 @@ class CudaDevice final : public Device {
       return value;
     };
     const int capability = 10 * attribute(cuda::kCapabilityMajor) + attribute(cuda::kCapabilityMinor);
-    identify(packs, "sm_" + std::to_string(capability) + (capability >= 90 ? "a" : ""), attribute(cuda::kMultiprocessorCount));
+    identify(packs, "sm_" + std::to_string(capability) + (capability >= 90 ? "a" : ""),
+             attribute(cuda::kMultiprocessorCount));
   }
 
   std::optional<sim::Counters> launch(const Launch& launch, const LaunchContext& context) override {
@@ -79,8 +80,9 @@ class CudaDevice final : public Device {
       strides[axis] = steps[axis] == 0 ? kRowAlignment : steps[axis];
     }
     const uint32_t box[] = {128U / element, static_cast<uint32_t>(map.box_rows), 1, 1}, every_element[] = {1, 1, 1, 1};
-    check(cuTensorMapEncodeTiled(encoded, element == 1 ? cuda::kUint8 : cuda::kUint16, 4, view.data, sizes, strides, box,
-                                 every_element, cuda::kInterleaveNone, cuda::kSwizzle128, cuda::kPromoteL2To256, cuda::kFillZeros),
+    check(cuTensorMapEncodeTiled(encoded, element == 1 ? cuda::kUint8 : cuda::kUint16, 4, view.data, sizes, strides,
+                                 box, every_element, cuda::kInterleaveNone, cuda::kSwizzle128, cuda::kPromoteL2To256,
+                                 cuda::kFillZeros),
           "describing a tensor");
   }
 
@@ -88,7 +90,8 @@ class CudaDevice final : public Device {
     if (status == 0) return;
     const char* message = nullptr;
     cuGetErrorString(status, &message);
-    throw std::runtime_error("tr8: " + std::string(what) + ": CUDA says " + (message ? message : std::to_string(status)));
+    throw std::runtime_error("tr8: " + std::string(what) + ": CUDA says " +
+                             (message ? message : std::to_string(status)));
   }
 
 #define TR8_FIND(name, ...) std::add_pointer_t<__VA_ARGS__> name = find_function<__VA_ARGS__>("libcuda.so", #name);

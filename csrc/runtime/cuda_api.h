@@ -26,17 +26,17 @@ constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor
 constexpr int kClusterDimension = 4;
 constexpr int kUint8 = 0, kUint16 = 1, kInterleaveNone = 0, kSwizzle128 = 3, kPromoteL2To256 = 3, kFillZeros = 0;
 
-#define TR8_CUDA_FUNCTIONS(F)                                                                                     \
-  F(cuGetErrorString, int(int, const char**))                                                                     \
-  F(cuDeviceGet, int(int*, int))                                                                                  \
-  F(cuDeviceGetAttribute, int(int*, int, int))                                                                    \
-  F(cuDevicePrimaryCtxRetain, int(void**, int))                                                                   \
-  F(cuCtxPushCurrent_v2, int(void*))                                                                              \
-  F(cuCtxPopCurrent_v2, int(void**))                                                                              \
-  F(cuModuleLoad, int(void**, const char*))                                                                       \
-  F(cuModuleGetFunction, int(void**, void*, const char*))                                                         \
-  F(cuLaunchKernelEx, int(const tr8::cuda::LaunchConfig*, void*, void**, void**))                                 \
-  F(cuTensorMapEncodeTiled, int(tr8::cuda::TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*,    \
+#define TR8_CUDA_FUNCTIONS(F)                                                                                  \
+  F(cuGetErrorString, int(int, const char**))                                                                  \
+  F(cuDeviceGet, int(int*, int))                                                                               \
+  F(cuDeviceGetAttribute, int(int*, int, int))                                                                 \
+  F(cuDevicePrimaryCtxRetain, int(void**, int))                                                                \
+  F(cuCtxPushCurrent_v2, int(void*))                                                                           \
+  F(cuCtxPopCurrent_v2, int(void**))                                                                           \
+  F(cuModuleLoad, int(void**, const char*))                                                                    \
+  F(cuModuleGetFunction, int(void**, void*, const char*))                                                      \
+  F(cuLaunchKernelEx, int(const tr8::cuda::LaunchConfig*, void*, void**, void**))                              \
+  F(cuTensorMapEncodeTiled, int(tr8::cuda::TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, \
                                 const uint32_t*, const uint32_t*, int, int, int, int))
 
 }  // namespace tr8::cuda

@@ -6,7 +6,8 @@ void Device::identify(const std::filesystem::path& packs, const std::string& arc
   architecture_name_ = architecture_name;
   pack_ = packs / architecture_name;
   const Architecture* architecture = find_architecture(architecture_name);
-  if (architecture != nullptr && std::filesystem::is_directory(pack_)) target_.emplace(Target{*architecture, compute_units});
+  if (architecture != nullptr && std::filesystem::is_directory(pack_))
+    target_.emplace(Target{*architecture, compute_units});
 }
 
 }  // namespace tr8

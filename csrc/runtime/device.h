@@ -57,6 +57,7 @@ using PickWorkgroups = std::function<std::vector<uint64_t>(uint64_t count)>;
 // `packs` holds one folder of code objects per target.
 std::shared_ptr<Device> open_hip_device(const std::filesystem::path& packs, int ordinal);
 std::shared_ptr<Device> open_cuda_device(const std::filesystem::path& packs, int ordinal);
-std::shared_ptr<Device> open_simulator(const std::filesystem::path& packs, const std::string& target, PickWorkgroups pick);
+std::shared_ptr<Device> open_simulator(const std::filesystem::path& packs, const std::string& target,
+                                       PickWorkgroups pick);
 
 }  // namespace tr8

@@ -28,7 +28,8 @@ class HipDevice final : public Device {
       return found;
     });
     void* argument = const_cast<std::byte*>(launch.param_bytes().data());
-    check(hipModuleLaunchKernel(function, launch.workgroups, 1, 1, kernel.threads, 1, 1, 0, context.stream, &argument, nullptr),
+    check(hipModuleLaunchKernel(function, launch.workgroups, 1, 1, kernel.threads, 1, 1, 0, context.stream, &argument,
+                                nullptr),
           kernel.name);
     return std::nullopt;
   }

@@ -13,14 +13,14 @@ struct alignas(8) DeviceProperties {
   char unused_3[56];
 };
 
-#define TR8_HIP_FUNCTIONS(F)                                                                                  \
-  F(hipGetErrorString, const char*(int))                                                                      \
-  F(hipGetDevicePropertiesR0600, int(tr8::hip::DeviceProperties*, int))                                       \
-  F(hipGetDevice, int(int*))                                                                                  \
-  F(hipSetDevice, int(int))                                                                                   \
-  F(hipModuleLoad, int(void**, const char*))                                                                  \
-  F(hipModuleGetFunction, int(void**, void*, const char*))                                                    \
-  F(hipModuleLaunchKernel,                                                                                    \
+#define TR8_HIP_FUNCTIONS(F)                                            \
+  F(hipGetErrorString, const char*(int))                                \
+  F(hipGetDevicePropertiesR0600, int(tr8::hip::DeviceProperties*, int)) \
+  F(hipGetDevice, int(int*))                                            \
+  F(hipSetDevice, int(int))                                             \
+  F(hipModuleLoad, int(void**, const char*))                            \
+  F(hipModuleGetFunction, int(void**, void*, const char*))              \
+  F(hipModuleLaunchKernel,                                              \
     int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**))
 
 }  // namespace tr8::hip

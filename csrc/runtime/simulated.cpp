@@ -11,7 +11,8 @@ namespace {
 
 class SimulatedDevice final : public Device {
  public:
-  SimulatedDevice(const std::filesystem::path& packs, const std::string& name, PickWorkgroups pick) : pick_(std::move(pick)) {
+  SimulatedDevice(const std::filesystem::path& packs, const std::string& name, PickWorkgroups pick)
+      : pick_(std::move(pick)) {
     const Architecture* architecture = find_architecture(name);
     require(architecture != nullptr && architecture->amd, "target is '", name, "', but the simulator runs 'gfx950'");
     identify(packs, name, architecture->typical_compute_units);
@@ -44,7 +45,8 @@ class SimulatedDevice final : public Device {
 
 }  // namespace
 
-std::shared_ptr<Device> open_simulator(const std::filesystem::path& packs, const std::string& target, PickWorkgroups pick) {
+std::shared_ptr<Device> open_simulator(const std::filesystem::path& packs, const std::string& target,
+                                       PickWorkgroups pick) {
   return std::make_shared<SimulatedDevice>(packs, target, std::move(pick));
 }
 

@@ -28,7 +28,9 @@ def quantize_model(model: Model, recipe: Literal["fp8", "int8"] = "fp8", *, skip
     if recipe not in _RECIPES:
         raise ValueError(f"tr8: recipe is {recipe!r}, but must be one of {list(_RECIPES)}")
     if isinstance(model, torch.nn.Linear):
-        raise ValueError("tr8: model is a single layer, which cannot be replaced in place; use tr8.nn.Linear.from_float")
+        raise ValueError(
+            "tr8: model is a single layer, which cannot be replaced in place; use tr8.nn.Linear.from_float"
+        )
     for name in _layers_to_quantize(model, [skip] if isinstance(skip, str) else skip):
         layer = model.get_submodule(name)
         assert isinstance(layer, torch.nn.Linear)

@@ -54,7 +54,9 @@ def _exact_product(a: Tensor, b: Tensor) -> Tensor:
     if a.is_cpu and torch.cpu._is_vnni_supported() and one_matrix_each and 0 < a.shape[-1] <= _LONGEST_INT32_SUM:
         # Without VNNI, _int_mm is a plain loop. It misreads the strides of vectors and of padded rows.
         dense = [x.flatten(0, -2) for x in (a, b)]
-        dense = [x if min(x.shape) > 1 and x.mT.is_contiguous() else x.flatten().contiguous().view(x.shape) for x in dense]
+        dense = [
+            x if min(x.shape) > 1 and x.mT.is_contiguous() else x.flatten().contiguous().view(x.shape) for x in dense
+        ]
         return torch._int_mm(*dense)
     return a.double() @ b.double()
 

@@ -67,7 +67,9 @@ def _implementation(
         raise ValueError(f"tr8: force is set, but {obstacle}; without force, PyTorch's attention takes this call")
     if force or (not obstacle and _pays(query, key, value)):
         return _quantized(query, key, value, is_causal, scale)
-    return F.scaled_dot_product_attention(query, key, value, attn_mask, 0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    return F.scaled_dot_product_attention(
+        query, key, value, attn_mask, 0, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
 
 
 def _pays(query: Tensor, key: Tensor, value: Tensor) -> bool:

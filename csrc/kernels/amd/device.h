@@ -7,11 +7,11 @@
 
 #define TR8_DEVICE __attribute__((device, always_inline)) inline
 #define TR8_SHARED __attribute__((shared))
-#define TR8_KERNEL(name, threads, Kernel)                                               \
+#define TR8_KERNEL(name, threads, Kernel)                                                      \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name( \
-      const Kernel::Arguments arguments) {                                              \
-    static_assert(Kernel::kThreads == (threads));                                       \
-    Kernel::run(arguments);                                                             \
+      const Kernel::Arguments arguments) {                                                     \
+    static_assert(Kernel::kThreads == (threads));                                              \
+    Kernel::run(arguments);                                                                    \
   }
 
 namespace tr8 {
@@ -50,9 +50,11 @@ template <Format F>
 TR8_DEVICE uint32_t narrow_pair(float low, float high) {
   using Floats = float __attribute__((ext_vector_type(2)));
   if constexpr (F == Format::bf16) {
-    return __builtin_bit_cast(uint32_t, __builtin_convertvector(Floats{low, high}, __bf16 __attribute__((ext_vector_type(2)))));
+    return __builtin_bit_cast(uint32_t,
+                              __builtin_convertvector(Floats{low, high}, __bf16 __attribute__((ext_vector_type(2)))));
   } else if constexpr (F == Format::fp16) {
-    return __builtin_bit_cast(uint32_t, __builtin_convertvector(Floats{low, high}, _Float16 __attribute__((ext_vector_type(2)))));
+    return __builtin_bit_cast(uint32_t,
+                              __builtin_convertvector(Floats{low, high}, _Float16 __attribute__((ext_vector_type(2)))));
   } else if constexpr (F == Format::e4m3) {
     return __builtin_amdgcn_cvt_pk_fp8_f32(saturate(low, 448), saturate(high, 448), 0, false) & 0xffff;
   } else if constexpr (F == Format::e5m2) {

@@ -10,7 +10,8 @@ struct alignas(8) Affine {
   float scale, bias;
 };
 
-// `index(i)` is the i-th wanted index along the side. Past the edge it reads the last one, for a result that is dropped.
+// `index(i)` is the i-th wanted index along the side. Past the edge it reads the last one, for a result that is
+// dropped.
 template <int N, class Index>
 TR8_DEVICE void load_affines(const GemmSide& side, Batch batch, Affine (&affines)[N], Index index) {
   float scales[N], biases[N];

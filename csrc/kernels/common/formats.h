@@ -45,7 +45,7 @@ TR8_DEVICE float decode(Bits<F> bits) {
 
 // N elements of format F, packed as they lie in memory.
 template <Format F, int N>
-struct alignas(N * size_of(F) < 16 ? N * size_of(F) : 16) Packed {
+struct alignas(N* size_of(F) < 16 ? N * size_of(F) : 16) Packed {
   Bits<F> elements[N];
 
   static TR8_DEVICE bool fits(const char* address, int64_t stride, int count) {
@@ -104,7 +104,8 @@ TR8_DEVICE void load_run(const View& view, Batch batch, int row, int col, int co
 
 template <class Formats, int N>
 TR8_DEVICE void store_run(const View& view, Batch batch, int row, int col, int count, const float (&values)[N]) {
-  Formats::select(view.format, [&]<Format F>() { encode<F>(values).store(view.at(batch, row, col), view.col_stride, count); });
+  Formats::select(view.format,
+                  [&]<Format F>() { encode<F>(values).store(view.at(batch, row, col), view.col_stride, count); });
 }
 
 // Reads a scale or a bias at N places, all in flight together. `place(i)` is the address of the i-th.

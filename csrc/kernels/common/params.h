@@ -95,7 +95,7 @@ struct AttentionParams {
 // ---- Kernels that stream over a batch of matrices: quantize, dequantize, pack, reduce.
 
 constexpr int kSweepThreads = 256;
-constexpr int kRun = 16;       // The neighbours in a row that one thread takes at a time.
+constexpr int kRun = 16;  // The neighbours in a row that one thread takes at a time.
 
 // A workgroup takes `span` columns of (kSweepThreads >> lane_shift) rows, with 2^lane_shift lanes on each row.
 struct Sweep {

@@ -27,8 +27,9 @@ TR8_DEVICE AttentionTile attention_tile_at(const AttentionParams& p, uint32_t in
 
 // The softmax of one query, fed a block of keys at a time.
 //
-// Weights are rounded to e4m3, which spans only 2^17. So each block is weighed against its own largest logit rather than
-// the largest so far, and the running sums are rescaled to match. Small weights then survive beside an attention sink.
+// Weights are rounded to e4m3, which spans only 2^17. So each block is weighed against its own largest logit rather
+// than the largest so far, and the running sums are rescaled to match. Small weights then survive beside an attention
+// sink.
 class OnlineSoftmax {
  public:
   // With key scales, the kernel multiplies each score by its key's scale itself.

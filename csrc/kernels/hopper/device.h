@@ -7,11 +7,11 @@
 
 #define TR8_DEVICE __device__ __forceinline__
 #define TR8_SHARED __shared__
-#define TR8_KERNEL(name, threads, Kernel)                                                  \
-  extern "C" __global__ __launch_bounds__(threads, Kernel::kResident) void name(           \
-      const __grid_constant__ Kernel::Arguments arguments) {                               \
-    static_assert(Kernel::kThreads == (threads));                                          \
-    Kernel::run(arguments);                                                                \
+#define TR8_KERNEL(name, threads, Kernel)                                                          \
+  extern "C" __global__ __launch_bounds__(                                                         \
+      threads, Kernel::kResident) void name(const __grid_constant__ Kernel::Arguments arguments) { \
+    static_assert(Kernel::kThreads == (threads));                                                  \
+    Kernel::run(arguments);                                                                        \
   }
 
 namespace tr8 {
