@@ -36,7 +36,7 @@ constexpr u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >
 constexpr i32 multiply_high(i32 a, i32 b) { return static_cast<i32>(i64{a} * b >> 32); }
 
 // A comparison is the set of outcomes for which it holds, so one handler serves all of a type.
-enum Outcome : unsigned { kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8 };
+constexpr unsigned kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8;
 
 template <class T>
 constexpr bool compare(T a, T b, unsigned outcomes) {

@@ -18,8 +18,13 @@ u32 to_fp16_towards_zero(float value) {
   return std::abs(Fp16::decode(nearest)) > std::abs(value) ? nearest - 1 : nearest;
 }
 
+// A conversion makes a NaN quiet, and compilers count on that before v_min and v_max.
+float quiet(float value) {
+  return std::isnan(value) ? std::bit_cast<float>(std::bit_cast<u32>(value) | kQuietBit) : value;
+}
+
 u64 float_pair(double low, double high) {
-  return join(std::bit_cast<u32>(static_cast<float>(low)), std::bit_cast<u32>(static_cast<float>(high)));
+  return join(std::bit_cast<u32>(quiet(static_cast<float>(low))), std::bit_cast<u32>(quiet(static_cast<float>(high))));
 }
 
 // The v_cvt_scalef32 opcodes use only the exponent field of their scale.
@@ -53,7 +58,7 @@ void add_scaled_pairs(OpcodeTable& t, const std::string& name, const std::string
 
 template <class Format>
 void add_8_bit(OpcodeTable& t, const std::string& name) {
-  t["v_cvt_f32_" + name] = valu([](u32 a) { return Format::decode(a); });
+  t["v_cvt_f32_" + name] = valu([](u32 a) { return quiet(Format::decode(a)); });
   t["v_cvt_pk_f32_" + name] = valu([](u32 a) { return float_pair(Format::decode(a), Format::decode(a >> 8)); });
   t["v_cvt_pk_" + name + "_f32"] =
       valu([](float a, float b, u32 old, Lane l) { return narrow_into<Format>(old, a, b, 2, l); }, kOpSel);
@@ -89,7 +94,7 @@ void add_convert_ops(OpcodeTable& t) {
   t["v_cvt_f16_u16"] = valu([](u16 a) -> Half { return a; });
   t["v_cvt_i16_f16"] = valu([](Half a) { return to_integer<i16>(a); });
   t["v_cvt_u16_f16"] = valu([](Half a) { return to_integer<u16>(a); });
-  t["v_cvt_f32_f16"] = valu([](Half a) -> float { return a; });
+  t["v_cvt_f32_f16"] = valu([](Half a) { return quiet(a); });
   t["v_cvt_f16_f32"] = valu([](float a) -> Half { return a; });
   t["v_cvt_f32_bf16"] = valu([](u16 a) { return Bf16::decode(a); });
   t["v_cvt_pk_f16_f32"] = valu([](float a, float b) { return Pair<Fp16>(a, b); });

@@ -9,7 +9,6 @@ namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr u32 kQuietBit = 1U << 22;
 
 int exponent_field(float x) { return static_cast<int>(std::bit_cast<u32>(x) >> 23 & 0xff); }
 bool is_signalling(float x) { return (std::bit_cast<u32>(x) & 0x7fffffff) - 0x7f800001 < kQuietBit - 1; }
@@ -140,7 +139,7 @@ T multiply_add(T a, T b, T c) {
 // The opcodes that fp32 and fp16 both have. The host's functions stand for the hardware's, which are good to 1 ulp.
 template <class T>
 void add_common(OpcodeTable& t, const std::string& type) {
-  constexpr unsigned kHalves = sizeof(T) == 2 ? kOpSel : 0U;
+  constexpr unsigned kHalves = sizeof(T) == 2 ? kOpSel : kNoModifiers;
   const auto add = [](T a, T b) -> T { return a + b; };
   const auto multiply = [](T a, T b) -> T { return a * b; };
   const auto fma = [](T a, T b, T c) { return multiply_add(a, b, c); };

@@ -9,6 +9,8 @@
 
 namespace tr8::sim {
 
+constexpr u32 kQuietBit = 1U << 22;  // Of an fp32 NaN.
+
 // A sign, an exponent and a mantissa. Without infinities, only the largest code is a NaN.
 template <int kExponentBits, int kMantissaBits, bool kHasInfinity>
 struct Minifloat {

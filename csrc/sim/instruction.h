@@ -32,7 +32,8 @@ constexpr Operand scalar_registers(unsigned first, unsigned count = 1) {
 }
 
 // Families of modifiers. An opcode lists those that it implements, and any other is a fault.
-enum Modifier : unsigned {
+enum Modifier : u16 {
+  kNoModifiers = 0,
   kOffset = 1 << 0,
   kOffsetPair = 1 << 1,
   kCachePolicy = 1 << 2,

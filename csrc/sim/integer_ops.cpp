@@ -184,7 +184,7 @@ void add_ordering(OpcodeTable& t, const std::string& type) {
         valu([](T a, T b, Lane l) { return compare(a, b, l.variant); }, 0, outcomes);
   }
   if constexpr (sizeof(T) <= 4) {
-    constexpr unsigned kHalves = sizeof(T) == 2 ? kOpSel : 0U;
+    constexpr unsigned kHalves = sizeof(T) == 2 ? kOpSel : kNoModifiers;
     const auto min = [](T a, T b) { return std::min(a, b); };
     const auto max = [](T a, T b) { return std::max(a, b); };
     t["v_min" + type] = valu(min);

@@ -124,8 +124,8 @@ void Lds::check_other_waves(unsigned wave, const OpenAccess& access, const Piece
     for (const auto* accesses : {&log.direct_loads, &log.others}) {
       for (const OpenAccess& earlier : *accesses) {
         const bool both_write = data != nullptr && earlier.writes;
-        const auto byte =
-            access.contested_byte(earlier, [&](unsigned lane, u32 at) { return !both_write || changes(lane, at); });
+        const auto byte = access.contested_byte(
+            earlier, [&](unsigned lane, u32 address) { return !both_write || changes(lane, address); });
         if (!byte) continue;
         fault("LDS race on byte ", *byte, ": this ", verb(access), " meets a ", verb(earlier), " by wave ", other,
               ", '", earlier.instruction->text, "' at ", Hex{earlier.instruction->address},

@@ -46,7 +46,7 @@ void parse_metadata(const Lines& lines, Listing& listing) {
 
     if (!starts_item && line.starts_with('.')) {
       kernel_key = key;
-      if (key == ".name") name = value;
+      if (key == ".symbol") name = value.substr(0, value.rfind(".kd"));  // .name may carry a YAML tag.
       if (key == ".max_flat_workgroup_size") kernel.max_threads = parse_integer(value);
     } else if (kernel_key == ".reqd_workgroup_size") {
       kernel.required_block.push_back(parse_integer(key));

@@ -62,7 +62,8 @@ struct Mfma {
         for (unsigned lane = 0; lane < kLanes; ++lane)
           values[lane] = Format::decode(codes[lane] >> part * Format::kBits);
         for (unsigned group = 0; group < kGroups; ++group) {
-          std::memcpy(&panel[depth_of(group, dword * kPerRegister + part)], &values[group * S], sizeof(panel[0]));
+          std::memcpy(&panel[depth_of(group, dword * kPerRegister + part)], &values[std::size_t{group} * S],
+                      sizeof(panel[0]));
         }
       }
     }

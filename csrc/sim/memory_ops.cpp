@@ -1,5 +1,7 @@
 // Global memory: scalar loads, and the global, flat and buffer forms of vector loads, stores and atomics.
 #include <algorithm>
+#include <functional>
+#include <memory>
 
 #include "sim/opcodes.h"
 #include "sim/transfer.h"
@@ -133,8 +135,27 @@ void load(Wave& wave, const Instruction& in) {
   deliver<kBytes>(wave, in, pieces, wave.waits.issue(queue_of(kForm)));
 }
 
+// A store of more than 8 bytes reads its data late, so the vector ALU must leave it alone for two wait states. The
+// compiler sees to that, except (in clang 22) for a buffer store whose soffset is a register.
+void check_store_hazard(const Wave& wave, const Operand& data) {
+  const Instruction* const end = std::to_address(wave.group.listing.code.end());
+  u64 wait_states = 0;
+  for (const Instruction* later = wave.next; later != end && wait_states < 2; ++later) {
+    if (later->mnemonic == "s_endpgm" || later->mnemonic == "s_branch") return;
+    const Operand& written = later->operands[0];
+    const bool overlaps = written.kind == data.kind && written.first < data.first + data.count &&
+                          data.first < written.first + written.count;
+    if (overlaps && later->mnemonic.starts_with("v_")) {
+      fault("'", later->text, "' overwrites the data before the store has read it; give the store a soffset of 0");
+    }
+    wait_states += later->mnemonic == "s_nop" ? written.constant + 1 : 1;
+  }
+}
+
 template <Form kForm, unsigned kBytes>
 void store(Wave& wave, const Instruction& in) {
+  if (kForm == Form::kBuffer && kBytes > 8 && in.operands[3].kind == Operand::kScalar)
+    check_store_hazard(wave, in.operands[0]);
   const Targets targets = find_targets(kForm, wave, in, in.operands[0], kBytes);
   const Pieces pieces = collect<kBytes>(wave, in, in.operands[kForm == Form::kBuffer ? 0 : 1]);
   for (unsigned lane = 0; lane < kLanes; ++lane) {
@@ -172,7 +193,7 @@ Opcode atomic(Function) {
 
 template <Form kForm>
 void add_form(OpcodeTable& t, const std::string& prefix) {
-  constexpr unsigned kModifiers = kOffset | kCachePolicy | (kForm == Form::kBuffer ? kBufferMode : 0U);
+  constexpr unsigned kModifiers = kOffset | kCachePolicy | (kForm == Form::kBuffer ? kBufferMode : kNoModifiers);
   const auto add = [&](const std::string& name, Handler run, unsigned variant = 0) {
     t[prefix + name] = {run, kModifiers, variant};
   };

@@ -157,7 +157,7 @@ void add_comparisons(OpcodeTable& t) {
   for (const auto& [name, outcomes] : relations) {
     t["s_cmp_" + name + "_i32"] = {compare_scalars<i32>, 0, outcomes};
     t["s_cmp_" + name + "_u32"] = {compare_scalars<u32>, 0, outcomes};
-    t["s_cmp_" + name + "_u64"] = {compare_scalars<u64>, 0, outcomes};
+    if (name == "eq" || name == "lg") t["s_cmp_" + name + "_u64"] = {compare_scalars<u64>, 0, outcomes};
     t["s_cmpk_" + name + "_i32"] = {compare_scalars<i32, i16>, 0, outcomes};
     t["s_cmpk_" + name + "_u32"] = {compare_scalars<u32, u16>, 0, outcomes};
   }

@@ -9,7 +9,7 @@
 namespace tr8::sim {
 
 // The variant of a load or store narrower than a dword.
-enum Narrow : unsigned {
+enum Narrow : u8 {
   kSigned = 1,
   kLowHalf = 2,   // _d16
   kHighHalf = 4,  // _d16_hi

@@ -172,7 +172,8 @@ struct Lanewise;
 
 template <class Function, class Result, class... Parameters>
 struct Lanewise<Function, Result (Function::*)(Parameters...) const> {
-  static constexpr unsigned kClampIfFloat = std::is_same_v<Result, float> || std::is_same_v<Result, Half> ? kClamp : 0U;
+  static constexpr unsigned kClampIfFloat =
+      std::is_same_v<Result, float> || std::is_same_v<Result, Half> ? kClamp : kNoModifiers;
 
   template <class Picker>
   static void evaluate(const Wave& wave, const Instruction& in, const Picker& pick, Results<Result>& results) {

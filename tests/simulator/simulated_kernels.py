@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from tr8 import _C
 
 from tools.listing import make_listing
+from tr8 import _C
 
 CLANG = "clang++-22"
-HIP_FLAGS = "-x hip --cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc -std=c++20 -O3".split()
+HIP_FLAGS = ["-xhip", "--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc", "-std=c++20", "-O3"]
 PRELUDE = Path(__file__).with_name("prelude.h")
 
 needs_llvm = pytest.mark.skipif(

@@ -29,21 +29,20 @@ WORDS = [
     "(long)a * b >> 32", "(unsigned long)a * b + c >> 20", "U(a << 8 >> 8) * U(b << 8 >> 8) + U(c)",
     "(long)(a << 8 >> 8) * (b << 8 >> 8) >> 32", "__builtin_bswap32(a)", "__builtin_rotateright32(a, b)",
     "(a & 0xff00) | (b >> 16 & 0xff) | (c & 0xff0000)", "(a & 0xffff) | U(b) << 16", "U(a) >> 16 | (b & 0xffff0000)",
-    "__builtin_bit_cast(int, float(a >> 8 & 255) + float((signed char)(b >> 16)))", "U(max(a, b)) - U(min(a, b)) + U(c)",
+    "__builtin_bit_cast(int, float(a >> 8 & 255) + float((signed char)(b >> 16)))",
+    "U(max(a, b)) - U(min(a, b)) + U(c)",
 ]  # fmt: skip
 FLOATS = [
-    "a + b", "a - b", "-a * abs(b)", "a * T(4) - T(0.5)", "a * T(1.75)", "a / b", "__builtin_elementwise_fma(a, -b, c)",
-    "__builtin_elementwise_fma(a, b, T(3))", "__builtin_elementwise_fma(a, T(3), b)", "__builtin_elementwise_maximum(a, b)",
-    "__builtin_elementwise_minimum(__builtin_elementwise_minimum(a, b), c)", "min(a + 1, b + 1)",
-    "max(max(a + 1, b + 1), c + 1)", "min(max(a + 1, T(-3)), T(5))", "min(max(a + 1, T(0)), T(1))",
-    "__builtin_elementwise_floor(a)", "__builtin_elementwise_ceil(a)", "__builtin_elementwise_trunc(a)",
-    "__builtin_elementwise_roundeven(a)", "__builtin_elementwise_copysign(a, b + 0 == b ? b : T(1))",
-]  # fmt: skip
-SINGLE_FLOATS = [
+    "a + b", "a - b", "-a * abs(b)", "a * T(4) - T(0.5)", "a * T(1.75)", "a / b", "fma(a, -b, c)", "fma(a, b, T(3))",
+    "fma(a, T(3), b)", "__builtin_elementwise_maximum(a, b)", "min(a + 1, b + 1)", "max(max(a + 1, b + 1), c + 1)",
+    "__builtin_elementwise_minimum(__builtin_elementwise_minimum(a, b), c)", "min(max(a + 1, T(-3)), T(5))",
+    "min(max(a + 1, T(0)), T(1))", "__builtin_elementwise_floor(a)", "__builtin_elementwise_ceil(a)",
+    "__builtin_elementwise_trunc(a)", "__builtin_elementwise_roundeven(a)", "__builtin_sqrtf(a)",
+    "__builtin_elementwise_copysign(a, b == b ? b : T(1))", "__builtin_ldexpf(a, abs(b) < 300 ? int(b) : 1)",
     "(a < b) + 2 * !(a <= c) + 4 * (b == c) + 8 * !(b > c) + 16 * (a >= c) + 32 * __builtin_isunordered(a, b)",
     "__builtin_isfpclass(a, 0x194) + 2 * __builtin_isfpclass(a, 0x2a8) + 4 * __builtin_isfpclass(a, 0xc2)",
-    "abs(a) < 30000 ? int(a) : 0", "a >= 0 && a < 60000 ? unsigned(a) : 0", "__builtin_sqrtf(a)", 
-    "__builtin_ldexpf(a, abs(b) < 300 ? int(b) : 1)", "(_Float16)__builtin_fmaf((_Float16)a, (_Float16)b, c)",
+    "abs(a) < 30000 ? int(a) : 0", "a >= 0 && a < 60000 ? unsigned(a) : 0",
+    "(_Float16)__builtin_fmaf((_Float16)a, (_Float16)b, c)",
 ]  # fmt: skip
 PACKED_INTEGERS = [
     "a + b",
@@ -61,7 +60,7 @@ PACKED_FLOATS = [
     "a - b",
     "a * 2",
     "a + 0",
-    "__builtin_elementwise_fma(a.yy, -b, c)",
+    "fma(a.yy, -b, c)",
     "T{a.y, b.x}",
 ]
 
@@ -74,8 +73,8 @@ CASES = {
     "unsigned": (torch.int32, 1, INTEGERS + WORDS),
     "long": (torch.int64, 1, INTEGERS),
     "unsigned long": (torch.int64, 1, INTEGERS),
-    "float": (torch.float32, 1, FLOATS + SINGLE_FLOATS),
-    "_Float16": (torch.float16, 1, FLOATS + SINGLE_FLOATS),
+    "float": (torch.float32, 1, FLOATS),
+    "_Float16": (torch.float16, 1, FLOATS),
     "Vector<short, 2>": (torch.int16, 2, PACKED_INTEGERS),
     "Vector<unsigned short, 2>": (torch.int16, 2, PACKED_INTEGERS),
     "Vector<float, 2>": (torch.float32, 2, PACKED_FLOATS),
@@ -86,6 +85,7 @@ COUNT = 2048
 PROGRAM = """
 #define min __builtin_elementwise_min
 #define max __builtin_elementwise_max
+#define fma __builtin_elementwise_fma
 #define abs __builtin_elementwise_abs
 #define BITS (8 * (int)sizeof(T))
 #define U(x) ((__make_unsigned(T))(x))
@@ -96,8 +96,14 @@ static DEVICE void evaluate(const T* __restrict in, T* __restrict out) {
   RESULTS
 }
 #ifdef __HIP__
-KERNEL varying(const T* in, T* out) { const int i = 64 * __builtin_amdgcn_workgroup_id_x() + THREAD; evaluate(in + i, out + i); }
-KERNEL uniform(const T* in, T* out) { const int i = __builtin_amdgcn_workgroup_id_x(); evaluate(in + i, out + i); }
+KERNEL varying(const T* in, T* out) {
+  const int i = 64 * __builtin_amdgcn_workgroup_id_x() + THREAD;
+  evaluate(in + i, out + i);
+}
+KERNEL uniform(const T* in, T* out) {
+  const int i = __builtin_amdgcn_workgroup_id_x();
+  evaluate(in + i, out + i);
+}
 #else
 extern "C" void on_host(const T* in, T* out) { for (int i = 0; i < COUNT; ++i) evaluate(in + i, out + i); }
 #endif

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from simulated_kernels import compile_hip, launch, needs_llvm
+
 from tr8._C import SimulatorFault
 
 pytestmark = needs_llvm
@@ -11,9 +12,17 @@ pytestmark = needs_llvm
 FRAME = """
 KERNEL probe(const int* in, int* out) {
   SHARED int lds[256];
-  const auto read = [&](int i) { int x; asm volatile("ds_read_b32 %0, %1" : "=v"(x) : "v"(LDS_ADDRESS(lds + i))); return x; };
+  const auto read = [&](int i) {
+    int x;
+    asm volatile("ds_read_b32 %0, %1" : "=v"(x) : "v"(LDS_ADDRESS(lds + i)));
+    return x;
+  };
   const auto write = [&](int i, int x) { asm volatile("ds_write_b32 %0, %1" :: "v"(LDS_ADDRESS(lds + i)), "v"(x)); };
-  const auto load = [&](int i) { int x; asm volatile("global_load_dword %0, %1, off" : "=v"(x) : "v"(in + i)); return x; };
+  const auto load = [&](int i) {
+    int x;
+    asm volatile("global_load_dword %0, %1, off" : "=v"(x) : "v"(in + i));
+    return x;
+  };
   const auto load_direct = [&](int to, int from) {  // 64 values.
     __builtin_amdgcn_global_load_lds(GLOBAL(in + from + LANE), LDS(lds + to), 4, 0, 0);
   };
@@ -107,44 +116,48 @@ def test_buffer_range(broken, mended, fault):
 SCALAR_LOAD = 'int s; asm volatile("s_load_dword %0, %1, 0" : "=&s"(s) : "s"(in));'
 FLAT_LOAD = 'int a; asm volatile("flat_load_dword %0, %1" : "=v"(a) : "v"(in + LANE));'
 STORE = 'asm volatile("global_store_dword %0, %1, off" :: "v"(out + 64), "v"(0));'
-KEEP_B = 'WAIT("vmcnt(0) lgkmcnt(0)"); use(b);'
+USE_A, USE_B = "out[LANE] = use(a);", 'WAIT("vmcnt(0) lgkmcnt(0)"); use(b);'
+READ_A, READ_OUT = "write(LANE, LANE); int a = read(LANE);", "out[LANE] = wait_and_use(read(LANE));"
+
+
+def check_waits(before, broken, mended, after, fault):
+    check_twins(f'{before} WAIT("@"); {after}', broken=broken, mended=mended, fault=fault, expected=LANES)
 
 
 @pytest.mark.parametrize(
-    ("body", "broken", "mended"),
+    ("before", "broken", "mended", "after"),
     [
-        ('int a = load(LANE); WAIT("@"); out[LANE] = use(a);', "lgkmcnt(0)", "vmcnt(0)"),
-        (f'int a = load(LANE), b = load(0); WAIT("@"); out[LANE] = use(a); {KEEP_B}', "vmcnt(2)", "vmcnt(1)"),
-        (f'int a = load(LANE); {STORE} WAIT("@"); out[LANE] = use(a);', "vmcnt(2)", "vmcnt(1)"),
-        (f'{FLAT_LOAD} int b = load(0); WAIT("@"); out[LANE] = use(a); {KEEP_B}', "vmcnt(1)", "vmcnt(0) lgkmcnt(0)"),
-        ('write(LANE, LANE); int a = read(LANE); WAIT("@"); out[LANE] = use(a);', "vmcnt(0)", "lgkmcnt(0)"),
-        ('write(LANE, LANE); int a = read(LANE); write(LANE, 0); WAIT("@"); out[LANE] = use(a);', "lgkmcnt(2)", "lgkmcnt(1)"),
-        (f'{SCALAR_LOAD} write(LANE, 0); WAIT("@"); out[LANE] = use(s) + LANE;', "lgkmcnt(1)", "lgkmcnt(0)"),
-        ('int a = load(0); WAIT("@"); asm volatile("v_mov_b32 %0, 0" : "+v"(a)); out[LANE] = LANE;', "vmcnt(1)", "vmcnt(0)"),
+        ("int a = load(LANE);", "lgkmcnt(0)", "vmcnt(0)", USE_A),
+        ("int a = load(LANE), b = load(0);", "vmcnt(2)", "vmcnt(1)", USE_A + USE_B),
+        (f"int a = load(LANE); {STORE}", "vmcnt(2)", "vmcnt(1)", USE_A),
+        (f"{FLAT_LOAD} int b = load(0);", "vmcnt(1)", "vmcnt(0) lgkmcnt(0)", USE_A + USE_B),
+        (READ_A, "vmcnt(0)", "lgkmcnt(0)", USE_A),
+        (f"{READ_A} write(LANE, 0);", "lgkmcnt(2)", "lgkmcnt(1)", USE_A),
+        (f"{SCALAR_LOAD} write(LANE, 0);", "lgkmcnt(1)", "lgkmcnt(0)", "out[LANE] = use(s) + LANE;"),
+        ("int a = load(0);", "vmcnt(1)", "vmcnt(0)", 'asm volatile("v_mov_b32 %0, 0" : "+v"(a)); out[LANE] = LANE;'),
     ],
     ids=["load", "counted", "stores count", "flat", "lds", "lds counted", "scalar loads overtake", "overwritten"],
-)  # fmt: skip
-def test_register_used_before_its_wait(body, broken, mended):
-    check_twins(body, broken=broken, mended=mended, fault=r"[vs]\d+ is used before its load was waited", expected=LANES)
+)
+def test_register_used_before_its_wait(before, broken, mended, after):
+    check_waits(before, broken, mended, after, r"[vs]\d+ is used before its load was waited for")
 
 
 @pytest.mark.parametrize(
-    ("body", "broken", "mended"),
+    ("before", "broken", "mended", "after"),
     [
-        ('load_direct(0, 0); load_direct(64, 64); WAIT("@"); out[LANE] = wait_and_use(read(LANE));', "vmcnt(2)", "vmcnt(1)"),
-        ('load_direct(0, 64); WAIT("@"); write(LANE, LANE); out[LANE] = wait_and_use(read(LANE));', "lgkmcnt(0)", "vmcnt(0)"),
-        ('write(LANE, LANE); int a = read(LANE); WAIT("@"); load_direct(0, 64); out[LANE] = wait_and_use(a);', "lgkmcnt(1)", "lgkmcnt(0)"),
+        ("load_direct(0, 0); load_direct(64, 64);", "vmcnt(2)", "vmcnt(1)", READ_OUT),
+        ("load_direct(0, 64);", "lgkmcnt(0)", "vmcnt(0)", f"write(LANE, LANE); {READ_OUT}"),
+        (READ_A, "lgkmcnt(1)", "lgkmcnt(0)", "load_direct(0, 64); out[LANE] = wait_and_use(a);"),
     ],
     ids=["read", "written", "refilled"],
-)  # fmt: skip
-def test_lds_used_before_its_wait(body, broken, mended):
-    check_twins(body, broken=broken, mended=mended, fault=r"LDS byte 0 is used before .* was waited", expected=LANES)
+)
+def test_lds_used_before_its_wait(before, broken, mended, after):
+    check_waits(before, broken, mended, after, "LDS byte 0 is used before .* was waited for")
 
 
 SYNC = 'WAIT("vmcnt(0) lgkmcnt(0)"); BARRIER();'
 NO_BARRIER, NO_WAIT = 'WAIT("vmcnt(0) lgkmcnt(0)");', "BARRIER();"
 LATE_WAIT = NO_WAIT + NO_BARRIER
-READ_OUT = "out[LANE] = wait_and_use(read(LANE));"
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -231,6 +244,15 @@ def test_overflow_under_the_saturating_mode():
     out[LANE] = LANE;
     use(__builtin_bit_cast(short, (_Float16)(float)use(@)));"""
     check_twins(body, broken="70000", mended="60000", fault="unsettled: .*FP16_OVFL", expected=LANES)
+
+
+def test_wide_store_whose_data_is_overwritten_too_soon():
+    body = """
+    asm volatile("v_mov_b32 v40, %0\\n v_add_u32 v41, 1, %0\\n v_add_u32 v42, 2, %0\\n v_add_u32 v43, 3, %0\\n"
+                 "buffer_store_dwordx4 v[40:43], %1, %2, %3 offen\\n s_nop @\\n v_mov_b32 v43, 0"
+                 :: "v"(4 * LANE), "v"(16 * LANE), "s"(__builtin_amdgcn_make_buffer_rsrc(out, 0, 1024, 0x20000)), "s"(0)
+                 : "v40", "v41", "v42", "v43");"""
+    check_twins(body, broken="0", mended="1", fault="'v_mov_b32_e32 v43, 0' overwrites the data", expected=LANES)
 
 
 def test_endless_loop():

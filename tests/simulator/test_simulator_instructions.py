@@ -70,6 +70,12 @@ def test_fp8_conversions():
     assert for_each_lane(rules) == {expression: [value] * 64 for expression, value in rules.items()}
 
 
+def test_widening_makes_a_nan_quiet():
+    """So the compiler takes the maximum straight away, which a signalling NaN would win."""
+    expression = "__builtin_fmaxf(__builtin_bit_cast(_Float16, short(0x7c01 + x)), y)"
+    assert for_each_lane([expression])[expression] == [i + 100 for i in LANES]
+
+
 def test_byte_operations():
     rules = {
         "__builtin_amdgcn_perm(0x07068504, 0x83020100, x % 16) & 255": lambda i: [
@@ -159,7 +165,7 @@ def test_wide_buffer_access_is_cut_at_a_dword():
     ],
 )
 def test_lds_round_trip(name, dtype):
-    """The compiler pairs the wider of these accesses into read2 and write2, and widens the narrow ones by their sign."""
+    """The compiler pairs the wide accesses into read2 and write2, and widens the narrow ones by their sign."""
     source = f"""
     KERNEL probe(const {name}* in, long* out) {{
       SHARED {name} lds[256];

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from simulated_kernels import compile_hip, hip_binary, launch, listing_of, needs_llvm
-from tr8._C import CodeObject, SimulatorFault
 
 from tools import listing
+from tr8._C import CodeObject, SimulatorFault
 
 pytestmark = needs_llvm
 

@@ -5,10 +5,11 @@ import functools
 import pytest
 import torch
 from simulated_kernels import launch, listing_of, needs_llvm
+
 from tr8 import _C
 
 triton = pytest.importorskip("triton")
-kernels = pytest.importorskip("triton_kernels")
+kernels = pytest.importorskip("foreign_kernels")
 pytestmark = needs_llvm
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -78,10 +79,9 @@ def check_matmul(a_dtype, b_dtype, layout, size=(80, 112, 400), tile=64, tile_k=
     a = random(a_dtype, m, k) if layout[0] == "k" else random(a_dtype, k, m).T
     b = random(b_dtype, n, k).T if layout[1] == "k" else random(b_dtype, k, n)
     c = torch.full((m, n), -1, dtype=torch.int32 if a_dtype == torch.int8 else torch.float32)
-    counters = run_triton(
-        kernels.matmul, (triton.cdiv(m, tile), triton.cdiv(n, tile)), a, b, c, m, n, k, max(a.stride()), max(b.stride()),
-        A_ALONG_K=layout[0] == "k", B_ALONG_K=layout[1] == "k", TILE=tile, TILE_K=tile_k, **keywords,
-    )  # fmt: skip
+    grid, pitches = (triton.cdiv(m, tile), triton.cdiv(n, tile)), (max(a.stride()), max(b.stride()))
+    keywords |= {"A_ALONG_K": layout[0] == "k", "B_ALONG_K": layout[1] == "k", "TILE": tile, "TILE_K": tile_k}
+    counters = run_triton(kernels.matmul, grid, a, b, c, m, n, k, *pitches, **keywords)
     assert_product(c, a, b)
     assert counters.bytes_stored == c.nbytes
     return counters
