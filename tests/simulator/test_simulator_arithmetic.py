@@ -112,17 +112,14 @@ extern "C" void on_host(const T* in, T* out) { for (int i = 0; i < COUNT; ++i) e
 
 def operands(dtype, elements):
     """Random bits, ordinary values and all triples of the edge cases."""
-    generator = torch.Generator().manual_seed(0)
-    values = torch.randint(256, (3, COUNT, elements * dtype.itemsize), dtype=torch.uint8, generator=generator).view(
-        dtype
-    )
+    values = torch.randint(256, (3, COUNT, elements * dtype.itemsize), dtype=torch.uint8).view(dtype)
     if dtype.is_floating_point:
         edges = [0.0, -0.0, 1.0, 2.5, torch.finfo(dtype).tiny / 4, torch.inf, -torch.inf, torch.nan]
         values[values.isnan()] = torch.nan  # Hosts differ on signalling NaNs.
     else:
         edges = [0, 1, -1, 31, 77, -16, torch.iinfo(dtype).min, torch.iinfo(dtype).max]
     values[:, :512] = torch.cartesian_prod(*[torch.tensor(edges, dtype=dtype)] * 3).T[..., None]
-    values[:, 512:1024] = 20 * torch.randn(3, 512, elements, generator=generator)
+    values[:, 512:1024] = 20 * torch.randn(3, 512, elements)
     return values
 
 

@@ -113,7 +113,7 @@ def test_mfma_of_mixed_types(a_name, a_dtype, b_name, b_dtype):
       const int at = LANE % 16 * 4 + LANE / 16;
       d[at] = __builtin_amdgcn_mfma_f32_16x16x32_{a_name}_{b_name}(a[at], b[at], {{1, 1, 1, 1}}, 0, 0, 0);
     }}"""
-    a, b = torch.randint(-8, 9, (2, 16, 32), generator=torch.Generator().manual_seed(0)).float()
+    a, b = torch.randint(-8, 9, (2, 16, 32)).float()
     d = torch.empty(16, 16)
     launch(compile_hip(source), "probe", a.to(a_dtype), b.to(b_dtype), d)
     assert torch.equal(d.T, a @ b.T + 1)

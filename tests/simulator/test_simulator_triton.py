@@ -53,11 +53,6 @@ def run_triton(function, grid, *arguments, buffers=True, knob=None, **keywords):
     return launch(code, metadata.name, *arguments, *scratch, grid=grid, block=block, dynamic_lds_bytes=metadata.shared)
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 def random(dtype, *shape):
     return torch.randint(-128, 128, shape, dtype=dtype) if dtype == torch.int8 else torch.randn(shape).to(dtype)
 
