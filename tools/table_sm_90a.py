@@ -19,8 +19,8 @@ from tools.rows import (
 def kernels() -> Iterator[Kernel]:
     large = Tile(x=128, y=256, k=128, waves_x=2, waves_y=1, stages=4, cluster=2)
     medium = Tile(x=128, y=128, k=128, waves_x=2, waves_y=1, stages=5)
-    small = Tile(x=64, y=64, k=128, waves_x=1, waves_y=1, stages=6, resident=2)
-    skinny = Tile(x=64, y=16, k=128, waves_x=1, waves_y=1, stages=10, resident=2)
+    small = Tile(x=64, y=64, k=128, waves_x=1, waves_y=1, stages=5, resident=2)
+    skinny = Tile(x=64, y=16, k=128, waves_x=1, waves_y=1, stages=9, resident=2)
     # A transposed Y takes a second trip through shared memory, so it serves only when X is transposed too.
     direct = [(ALONG_K, ALONG_K), (TRANSPOSED, ALONG_K)]
     both = (TRANSPOSED, TRANSPOSED)
@@ -32,4 +32,5 @@ def kernels() -> Iterator[Kernel]:
     for spec in specs:
         yield spec.kernel("hopper", threads=128 * (spec.tile.waves_x + 1))
     for variant in ATTENTION_VARIANTS:
+        yield AttentionSpec(*variant, tile_q=192, tile_keys=128, stages=3).kernel("hopper", threads=512)
         yield AttentionSpec(*variant, tile_q=128, tile_keys=128, stages=3).kernel("hopper", threads=384)

@@ -99,9 +99,9 @@ View transposed(View view) {
   return view;
 }
 
-TensorMap operand_map(const GemmParams& p, const GemmSide& side, Layout layout, int tile_k, int box_rows) {
-  if (layout == Layout::along_k) return {side.operand, p.batch, side.size, p.k, box_rows};
-  return {transposed(side.operand), p.batch, p.k, side.size, tile_k};
+TensorMap operand_map(const GemmParams& p, const GemmSide& side, Layout layout, int tile_k, int box_size) {
+  if (layout == Layout::along_k) return {side.operand, p.batch, side.size, p.k, box_size};
+  return {transposed(side.operand), p.batch, p.k, side.size, tile_k, box_size};
 }
 
 // The copy engine takes a 16-bit output whose rows, in one direction or the other, begin and end on its alignment.

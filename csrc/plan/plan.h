@@ -11,12 +11,13 @@
 
 namespace tr8 {
 
-// What Hopper's copy engine moves: boxes of 128 swizzled bytes by `box_rows`, out of [outer, inner, rows, cols].
+// What Hopper's copy engine moves: swizzled boxes out of [outer, inner, rows, cols].
 struct TensorMap {
   View view;  // Contiguous along its columns.
   Batch batch;
   int32_t rows, cols;
   int32_t box_rows;
+  int32_t box_bytes = 128;  // Or 64.
 };
 
 struct Launch {

@@ -79,9 +79,9 @@ class CudaDevice final : public Device {
       sizes[axis + 1] = steps[axis] == 0 ? 1 : counts[axis];
       strides[axis] = steps[axis] == 0 ? kRowAlignment : steps[axis];
     }
-    const uint32_t box[] = {128U / element, static_cast<uint32_t>(map.box_rows), 1, 1}, every_element[] = {1, 1, 1, 1};
+    const uint32_t box[] = {static_cast<uint32_t>(map.box_bytes / element), static_cast<uint32_t>(map.box_rows), 1, 1}, every_element[] = {1, 1, 1, 1};
     check(cuTensorMapEncodeTiled(encoded, element == 1 ? cuda::kUint8 : cuda::kUint16, 4, view.data, sizes, strides,
-                                 box, every_element, cuda::kInterleaveNone, cuda::kSwizzle128, cuda::kPromoteL2To256,
+                                 box, every_element, cuda::kInterleaveNone, map.box_bytes == 64 ? cuda::kSwizzle64 : cuda::kSwizzle128, cuda::kPromoteL2To256,
                                  cuda::kFillZeros),
           "describing a tensor");
   }

@@ -1,7 +1,8 @@
 """What torch.compile, torch.export and autograd need to know of the ops: the results' shapes, and that there is no
 gradient. Checks of the arguments are left to the real call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -78,14 +79,28 @@ def _attention(
     return q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=out_dtype or torch.bfloat16)
 
 
+_NO_GRADIENT = "tr8 is for inference, and its ops have no gradient; detach their inputs or use torch.no_grad()"
+_library = torch.library.Library("tr8", "FRAGMENT")
+
+
+def _write_out(op: Callable[..., None], out: Tensor, *arguments: object) -> None:
+    """As for PyTorch's own out= ops, autograd refuses to record the write, and learns that `out` has changed."""
+    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in (out, *arguments)):
+        raise RuntimeError(_NO_GRADIENT)
+    with torch._C._AutoDispatchBelowAutograd():
+        op(out, *arguments)
+    torch.autograd.graph.increment_version(out)
+
+
 for _name in "gemm_out", "attention_out":
     register_fake(f"tr8::{_name}", lambda *_: None)
+    _library.impl(_name, partial(_write_out, getattr(torch.ops.tr8, _name).default), "Autograd")
 
 
 # An op rather than a plain raise: torch.compile traces the backward formula while it compiles the forward pass.
 @torch.library.custom_op("tr8::_no_gradient", mutates_args=())
 def _no_gradient(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    raise RuntimeError("tr8 is for inference, and its ops have no gradient; detach their inputs or their results")
+    raise RuntimeError(_NO_GRADIENT)
 
 
 @_no_gradient.register_fake

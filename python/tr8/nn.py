@@ -1,6 +1,7 @@
 """Quantized layers."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,3 +44,10 @@ class Linear(torch.nn.Module):
 
         super()._apply(keep_type, recurse)
         return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any, **options: Any) -> None:
+        """Loading would cast a weight of another type, and its codes would no longer match their scale."""
+        found = state_dict.get(prefix + "weight", self.weight).dtype
+        if found != self.weight.dtype:
+            raise RuntimeError(f"tr8: {prefix}weight is {found}, but the layer holds {self.weight.dtype}")
+        super()._load_from_state_dict(state_dict, prefix, *rest, **options)

@@ -1,0 +1,173 @@
+"""Times tr8 beside what PyTorch offers, on the current GPU: python benchmarks/peers.py [gemm] [attention] ..."""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from timing import Call, microseconds, print_table
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import tr8
+
+INT8, FP8, BF16 = torch.int8, torch.float8_e4m3fn, torch.bfloat16
+
+GEMM_SHAPES = [
+    (8192, 8192, 8192),
+    (4096, 4096, 4096),
+    (1024, 4096, 4096),
+    (256, 7168, 2048),
+    (64, 14336, 4096),
+    (16, 4096, 4096),
+]
+ATTENTION_SHAPES = [  # Batch, heads, KV heads, tokens, dim, causal.
+    (2, 32, 32, 8192, 128, False),
+    (2, 32, 8, 8192, 128, True),
+    (4, 32, 8, 4096, 128, True),
+    (8, 32, 8, 2048, 128, True),
+    (2, 32, 32, 8192, 64, False),
+]
+
+
+def normal(dtype: torch.dtype, *shape: int) -> Tensor:
+    x = torch.randn(shape, device="cuda")
+    return (x * 32).round().clamp(-127, 127).to(dtype) if dtype == INT8 else x.to(dtype)
+
+
+def with_rates(times: dict[str, float], operations: float) -> dict[str, str]:
+    return {name: f"{us:.1f} ({operations / us / 1e6:.0f})" for name, us in times.items()}
+
+
+def gemm(m: int, n: int, k: int) -> dict[str, str]:
+    one, rows, cols = torch.ones((), device="cuda"), torch.rand(m, 1, device="cuda"), torch.rand(1, n, device="cuda")
+    scaled_mm = partial(torch._scaled_mm, out_dtype=BF16)
+
+    def case(dtype: torch.dtype, layout: str, function: Callable[..., Tensor], *scales: Tensor) -> Callable[[], Call]:
+        """`layout` has an r for each row-major operand and a c for each column-major one."""
+
+        def make_call() -> Call:
+            a = normal(dtype, m, k) if layout[0] == "r" else normal(dtype, k, m).T
+            b = normal(dtype, k, n) if layout[1] == "r" else normal(dtype, n, k).T
+            return lambda: function(a, b, *scales)
+
+        return make_call
+
+    def int_mm(a: Tensor, b: Tensor) -> Tensor:
+        return torch._int_mm(F.pad(a, (0, 0, 0, 32 - m)) if m <= 16 else a, b)[:m]
+
+    def scaled_int_mm(a: Tensor, b: Tensor) -> Tensor:
+        return (int_mm(a, b) * rows * cols).to(BF16)
+
+    contenders = {
+        "bf16 `mm`": case(BF16, "rc", torch.mm),
+        "int8 `_int_mm`, no scales": case(INT8, "rc", int_mm),
+        "int8 `_int_mm`, no scales, row-major B": case(INT8, "rr", int_mm),
+        "int8 `_int_mm`, then scales": case(INT8, "rc", scaled_int_mm),
+        "int8 tr8, no scales": case(INT8, "rc", tr8.gemm),
+        "int8 tr8, row and column scales": case(INT8, "rc", tr8.gemm, rows, cols),
+        "the same, row-major B": case(INT8, "rr", tr8.gemm, rows, cols),
+        "the same, column-major A": case(INT8, "cc", tr8.gemm, rows, cols),
+        "the same, both": case(INT8, "cr", tr8.gemm, rows, cols),
+        "fp8 `_scaled_mm`, one scale": case(FP8, "rc", scaled_mm, one, one),
+        "fp8 `_scaled_mm`, row and column scales": case(FP8, "rc", scaled_mm, rows, cols),
+        "fp8 tr8, row and column scales": case(FP8, "rc", tr8.gemm, rows, cols),
+        "fp8 tr8, the same, row-major B": case(FP8, "rr", tr8.gemm, rows, cols),
+        "fp8 `_scaled_mm`, one scale, fast": case(FP8, "rc", partial(scaled_mm, use_fast_accum=True), one, one),
+        "fp8 tr8, row and column scales, fast": case(FP8, "rc", partial(tr8.gemm, fast_accum=True), rows, cols),
+    }
+    return with_rates(microseconds(contenders, (m + n) * k), 2 * m * n * k)
+
+
+def linear(m: int, n: int, k: int) -> dict[str, str]:
+    scale = torch.rand(n, device="cuda")
+    contenders: dict[str, Callable[[], Call]] = {
+        "bf16 `F.linear`": lambda: partial(F.linear, normal(BF16, m, k), normal(BF16, n, k)),
+        "tr8, int8": lambda: partial(tr8.linear, normal(BF16, m, k), normal(INT8, n, k), scale),
+        "tr8, fp8": lambda: partial(tr8.linear, normal(BF16, m, k), normal(FP8, n, k), scale),
+    }
+    return with_rates(microseconds(contenders, (m + n) * k), 2 * m * n * k)
+
+
+def attention(batch: int, heads: int, kv_heads: int, tokens: int, dim: int, causal: bool) -> dict[str, str]:
+    def case(qk_dtype: torch.dtype, v_dtype: torch.dtype, function: Callable[..., Tensor]) -> Callable[[], Call]:
+        q_shape, kv_shape = (batch, heads, tokens, dim), (batch, kv_heads, tokens, dim)
+        return lambda: partial(function, normal(qk_dtype, *q_shape), normal(qk_dtype, *kv_shape), normal(v_dtype, *kv_shape))
+
+    def cudnn(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION if torch.version.hip else SDPBackend.CUDNN_ATTENTION):
+            return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=heads != kv_heads)
+
+    def scales(per_head: int) -> dict[str, Tensor]:
+        counts = {"q_scale": heads, "k_scale": kv_heads}
+        return {name: torch.full((batch, count, per_head, 1), 1 / 32, device="cuda") for name, count in counts.items()}
+
+    ours = partial(tr8.attention, causal=causal)
+    forced = partial(tr8.scaled_dot_product_attention, is_causal=causal, enable_gqa=True, force=True)
+    contenders = {
+        "bf16 cuDNN": case(BF16, BF16, cudnn),
+        "tr8, fp8": case(FP8, FP8, ours),
+        "tr8, int8, scales per head": case(INT8, FP8, partial(ours, **scales(1))),  # type: ignore[arg-type]
+        "tr8, int8, scales per token": case(INT8, FP8, partial(ours, **scales(tokens))),  # type: ignore[arg-type]
+        "tr8 from bf16, quantization included": case(BF16, BF16, forced),
+    }
+    operations = 4 * batch * heads * tokens * tokens * dim / (2 if causal else 1)
+    return with_rates(microseconds(contenders, batch * (heads + 2 * kv_heads) * tokens * dim), operations)
+
+
+def quantize(rows: int, cols: int) -> dict[str, str]:
+    def case(function: Callable[..., object], dtype: torch.dtype, *arguments: object) -> Callable[[], Call]:
+        return lambda: partial(function, normal(dtype, rows, cols), *arguments)
+
+    contenders = {"bf16 `.to(fp8)`, no scale": case(Tensor.to, BF16, FP8)}
+    for block in (1, -1), (1, 128), (128, 128), (-1, 1), (-1, -1):
+        contenders[f"`quantize`, fp8, block {block}"] = case(tr8.quantize, BF16, FP8, block)
+    contenders["`quantize`, int8, block (1, -1)"] = case(tr8.quantize, BF16, INT8)
+    contenders["`dequantize`, fp8 to bf16"] = case(tr8.dequantize, FP8, torch.rand(rows, 1, device="cuda"), BF16)
+    return {name: f"{us:.1f}" for name, us in microseconds(contenders, rows * cols).items()}
+
+
+def host_time() -> dict[str, str]:
+    x, a, b, one = normal(BF16, 16, 64), normal(FP8, 16, 64), normal(FP8, 64, 64), torch.ones((), device="cuda")
+    calls = {
+        "`_scaled_mm`": partial(torch._scaled_mm, a, b.T, one, one, out_dtype=BF16),
+        "`tr8.gemm`": partial(tr8.gemm, a, b.T, one, one),
+        "`tr8.linear`": partial(tr8.linear, x, b, one),
+    }
+
+    def per_call(call: Call) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(200):
+            call()
+        return (time.perf_counter() - start) * 1e6 / 200
+
+    return {name: f"{min(per_call(call) for _ in range(10)):.1f}" for name, call in calls.items()}
+
+
+def host_times() -> dict[str, dict[str, str]]:
+    return {mode.__name__: mode()(host_time)() for mode in (torch.no_grad, torch.inference_mode)}
+
+
+def by_shape(function: Callable[..., dict[str, str]], shapes: list[tuple[int, ...]]) -> dict[str, dict[str, str]]:
+    return {", ".join(map(str, shape)): function(*shape) for shape in shapes}
+
+
+TABLES: dict[str, tuple[str, Callable[[], dict[str, dict[str, str]]]]] = {
+    "gemm": ("M, N, K: us (TOPS)", partial(by_shape, gemm, GEMM_SHAPES)),
+    "linear": ("M, N, K: us (TOPS)", partial(by_shape, linear, GEMM_SHAPES)),
+    "attention": ("batch, heads, KV heads, tokens, dim, causal: us (TOPS)", partial(by_shape, attention, ATTENTION_SHAPES)),
+    "quantize": ("rows, columns: us", partial(by_shape, quantize, [(8192, 8192), (4096, 14336), (64, 4096)])),
+    "host": ("host time of an eager call: us", host_times),
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(TABLES):
+        sys.exit(f"unknown table {', '.join(unknown)}; the tables are {', '.join(TABLES)}")
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for name in sys.argv[1:] or TABLES:
+        title, measure = TABLES[name]
+        print_table(title, measure())

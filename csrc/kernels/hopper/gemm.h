@@ -1,0 +1,234 @@
+// The persistent GEMM of sm_90a.
+//
+// X always passes through registers on its way to wgmma, so that its layout costs nothing (tiles.h). Y is read from
+// shared memory. The first warpgroup serves the others: one thread drives the copy engine, one warp fetches scales and
+// bias, and two warps turn Y round if it is transposed too.
+#pragma once
+
+#include "kernels/common/epilogue.h"
+#include "kernels/hopper/gemm_store.h"
+#include "kernels/hopper/ring.h"
+
+namespace tr8::hopper {
+
+template <GemmSpec Spec>
+class Gemm {
+  static constexpr int kTileX = Spec.tile_x, kTileY = Spec.tile_y, kStages = Spec.stages, kCluster = Spec.cluster;
+  static constexpr int kWarpgroups = Spec.waves_x, kMultiplyingWarps = 4 * kWarpgroups, kTurningWarps = 2;
+  static constexpr Format kX = Spec.x_format, kY = Spec.y_format;
+  static constexpr bool kTransposedX = Spec.x_layout == Layout::transposed, kTurnY = Spec.y_layout == Layout::transposed;
+  static_assert(kTileX == kWarpgroups * kMmaRows && Spec.waves_y == 1 && Spec.tile_k == kTileK);
+  static_assert(!kTurnY || (kTileY == 128 && kCluster == 1), "a transposed Y is one box");
+
+  // wgmma keeps only some 13 bits of an fp8 sum. So by default it sums one stage at a time, into registers of its own,
+  // which are then added in fp32. There is room for 128 columns of those.
+  static constexpr bool kPromote = kX != Format::int8 && !Spec.fast_accum;
+  static constexpr int kMmaY = kPromote && kTileY > 128 ? 128 : kTileY;
+
+  using Store = ResultStore<kTileY>;
+  using Sums = Sum<kX>[kTileY / 2];
+
+  struct Stage {
+    std::conditional_t<kTransposedX, Tile<kTileK, kTileX>, Tile<kTileX>> x;
+    Tile<kTileY> y;
+  };
+
+  struct TurnedY {
+    static constexpr int kStages = 3;
+    Tile<kTileY> tiles[kStages];
+    Ring<kStages> ring;
+  };
+
+  struct Shared {
+    Stage stages[kStages];
+    typename Store::Buffer results[kWarpgroups][2];
+    // Only one side has a bias, and the largest tile has no room for a second.
+    float x_scales[kTileX], y_scales[kTileY], biases[kTileX > kTileY ? kTileX : kTileY];
+    Ring<kStages> operands;
+    Ring<1> affines;
+    std::conditional_t<kTurnY, TurnedY, char> turned;
+  };
+
+ public:
+  using Arguments = WithMaps<GemmParams>;
+  static constexpr int kThreads = (1 + kWarpgroups) * kWarpgroup;
+  static constexpr int kResident = kWarpgroups == 1 ? 2 : 1;
+
+  static TR8_DEVICE void run(const Arguments& arguments) {
+    TR8_SHARED Shared shared;
+    const GemmParams& p = arguments.params;
+    if (thread_index() == 0) {
+      shared.operands.init(1, kMultiplyingWarps * kCluster);
+      shared.affines.init(1, kMultiplyingWarps);
+      if constexpr (kTurnY) shared.turned.ring.init(kTurningWarps, kMultiplyingWarps);
+    }
+    kCluster > 1 ? sync_cluster() : sync_workgroup();
+
+    const int warp = warp_index();
+    if (warp < 4) {
+      if constexpr (kWarpgroups > 1) shrink_registers<40>();
+      if (warp >= 2) {
+        if constexpr (kTurnY) turn_y(p, shared, warp - 2);
+      } else if (warp == 1) {
+        load_scales_and_bias(p, shared);
+      } else if (lane_index() == 0) {
+        load_operands(arguments, shared);
+      }
+    } else {
+      if constexpr (kWarpgroups > 1) grow_registers<232>();
+      multiply(arguments, shared, warp - 4);
+    }
+    if constexpr (kCluster > 1) sync_cluster();  // The others may still signal this workgroup's barriers.
+  }
+
+ private:
+  // A cluster's workgroups get neighbours along x, since both the band and the number of tiles are multiples of it.
+  template <class Body>
+  static TR8_DEVICE void for_each_tile(const GemmParams& p, Body body) {
+    for (uint32_t index = workgroup_index(); index < count_tiles(p); index += gridDim.x) {
+      body(tile_at<kTileX, kTileY, 16>(p, index));
+    }
+  }
+
+  static TR8_DEVICE void load_operands(const Arguments& arguments, Shared& shared) {
+    const GemmParams& p = arguments.params;
+    const int own_y = workgroup_index() % kCluster * (kTileY / kCluster);
+    Cursor<kStages> at;
+    for_each_tile(p, [&](const GemmTile& tile) {
+      const int x = tile.x, y = tile.y + own_y;
+      for (int k = tile.k_begin; k < tile.k_end; k += kTileK, at.advance()) {
+        Barrier& landed = shared.operands.claim(at, sizeof(Stage));
+        Stage& stage = shared.stages[at.stage];
+        load_box(Box(arguments.maps[0], p.x.operand, tile.batch, kTransposedX ? k : x, kTransposedX ? x : k), &stage.x, landed);
+        load_box<kCluster>(Box(arguments.maps[1], p.y.operand, tile.batch, kTurnY ? k : y, kTurnY ? y : k),
+                           stage.y.bytes + own_y * kTileK, landed);
+      }
+    });
+  }
+
+  static TR8_DEVICE void load_scales_and_bias(const GemmParams& p, Shared& shared) {
+    Cursor<1> at;
+    for_each_tile(p, [&](const GemmTile& tile) {
+      const auto load_side = [&](const GemmSide& side, int first, int count, float* scales) {
+#pragma unroll 1
+        for (int index = 2 * lane_index(); index < count; index += 2 * kWaveSize) {
+          Affine two[2];
+          load_affines(side, tile.batch, two, [&](int i) { return first + index + i; });
+          for (int i = 0; i < 2; ++i) {
+            scales[index + i] = two[i].scale;
+            if (side.bias.data != nullptr) shared.biases[index + i] = two[i].bias;
+          }
+        }
+      };
+      shared.affines.wait_until_empty(at);
+      load_side(p.x, tile.x, kTileX, shared.x_scales);
+      load_side(p.y, tile.y, kTileY, shared.y_scales);
+      shared.affines.mark_full(at);
+      at.advance();
+    });
+  }
+
+  static TR8_DEVICE void turn_y(const GemmParams& p, Shared& shared, int warp) {
+    Cursor<kStages> from;
+    Cursor<TurnedY::kStages> to;
+    for_each_tile(p, [&](const GemmTile& tile) {
+      for (int k = tile.k_begin; k < tile.k_end; k += kTileK, from.advance(), to.advance()) {
+        shared.operands.wait_until_full(from);
+        shared.turned.ring.wait_until_empty(to);
+        transpose_tile<KOrder::natural, kTileY, kTurningWarps, 4>(shared.stages[from.stage].y, shared.turned.tiles[to.stage], warp);
+        shared.turned.ring.mark_full(to);
+      }
+    });
+  }
+
+  static TR8_DEVICE void multiply(const Arguments& arguments, Shared& shared, int warp) {
+    const GemmParams& p = arguments.params;
+    Store store(p, arguments.maps[2], shared.results[warp / 4], warp / 4);
+    Cursor<kStages> at;
+    Cursor<TurnedY::kStages> turned_at;
+    Cursor<1> affines_at;
+    for_each_tile(p, [&](const GemmTile& tile) {
+      // While one warpgroup waits for its sums and loads its next fragments, the other has the matrix unit.
+      Sums sums = {};
+#pragma unroll 1
+      for (int k = tile.k_begin; k < tile.k_end; k += kTileK, at.advance(), turned_at.advance()) {
+        shared.operands.wait_until_full(at);
+        const Stage& stage = shared.stages[at.stage];
+        Fragment x[kFragmentsPerTileK];
+#pragma unroll
+        for (int i = 0; i < kFragmentsPerTileK; ++i) x[i] = load_x(stage, warp * kFragmentRows, i * kMmaK);
+        if constexpr (kTurnY) {
+          shared.turned.ring.wait_until_full(turned_at);
+          accumulate(sums, x, shared.turned.tiles[turned_at.stage], [&] {
+            shared.operands.mark_empty(at);
+            shared.turned.ring.mark_empty(turned_at);
+          });
+        } else {
+          accumulate(sums, x, stage.y, [&] { shared.operands.template mark_empty<kCluster>(at); });
+        }
+      }
+
+      typename Store::Results results;
+      shared.affines.wait_until_full(affines_at);
+      apply_epilogue(p, shared, warp, sums, results);
+      shared.affines.mark_empty(affines_at);
+      affines_at.advance();
+      store.store(tile, results);
+    });
+    store.finish();
+  }
+
+  static TR8_DEVICE Fragment load_x(const Stage& stage, int first_x, int first_k) {
+    if constexpr (kTransposedX) {
+      return load_transposed<KOrder::natural>(stage.x, first_x, first_k);
+    } else {
+      return load_matrices<false>(fragment_address(stage.x, first_x, first_k));
+    }
+  }
+
+  // Adds one stage's products, and calls `release` as soon as they no longer need the stage.
+  template <class Release>
+  static TR8_DEVICE void accumulate(Sums& sums, Fragment (&x)[kFragmentsPerTileK], const Tile<kTileY>& y, Release release) {
+    const auto run_mmas = [&](auto& into, int first_y) {
+      pin(x);
+      mma_begin();
+#pragma unroll
+      for (int i = 0; i < kFragmentsPerTileK; ++i) mma<kX, kY>(into, x[i], SharedOperand(&y).at(first_y, i * kMmaK), !kPromote || i > 0);
+      mma_commit();
+      mma_wait<0>(into);
+      if (first_y + kMmaY == kTileY) release();
+    };
+    if constexpr (kPromote) {
+#pragma unroll
+      for (int first_y = 0; first_y < kTileY; first_y += kMmaY) {
+        float partial[kMmaY / 2];
+        run_mmas(partial, first_y);
+#pragma unroll
+        for (int i = 0; i < kMmaY / 2; ++i) sums[first_y / 2 + i] += partial[i];
+        pin(sums);
+      }
+    } else {
+      run_mmas(sums, 0);
+    }
+  }
+
+  static TR8_DEVICE void apply_epilogue(const GemmParams& p, const Shared& shared, int warp, const Sums& sums, typename Store::Results& results) {
+    if (kX == Format::int8 && p.out.format == Format::int32) {
+#pragma unroll
+      for (int i = 0; i < kTileY / 2; ++i) results[i] = bit_cast<float>(sums[i]);
+      return;
+    }
+    const auto affine = [&](const GemmSide& side, const float* scales, int index) {
+      return Affine{scales[index], side.bias.data != nullptr ? shared.biases[index] : 0};
+    };
+    const int g = lane_index() / 4, t = lane_index() % 4;
+    const Affine x[] = {affine(p.x, shared.x_scales, warp * kFragmentRows + fragment_row(g, 0)),
+                        affine(p.x, shared.x_scales, warp * kFragmentRows + fragment_row(g, 1))};
+#pragma unroll
+    for (int i = 0; i < kTileY / 2; ++i) {
+      results[i] = finish(static_cast<float>(sums[i]), x[i / 2 % 2], affine(p.y, shared.y_scales, i / 4 * 8 + 2 * t + i % 2));
+    }
+  }
+};
+
+}  // namespace tr8::hopper

@@ -1,0 +1,61 @@
+// Hands the stages of a circular buffer in shared memory from the warps that fill them to those that read them.
+#pragma once
+
+#include "kernels/hopper/ptx.h"
+
+namespace tr8::hopper {
+
+// Each side walks the ring with a cursor of its own.
+template <int Stages>
+struct Cursor {
+  int stage = 0;
+  uint32_t parity = 0;
+
+  TR8_DEVICE void advance() {
+    if (++stage == Stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+// Arrivals are counted in warps.
+template <int Stages>
+struct Ring {
+  Barrier full[Stages], empty[Stages];
+
+  TR8_DEVICE void init(int writers, int readers) {
+    for (int stage = 0; stage < Stages; ++stage) {
+      full[stage].init(writers);
+      empty[stage].init(readers);
+    }
+  }
+
+  TR8_DEVICE void wait_until_empty(Cursor<Stages> at) { empty[at.stage].wait(at.parity ^ 1); }
+  TR8_DEVICE void wait_until_full(Cursor<Stages> at) { full[at.stage].wait(at.parity); }
+
+  // For the one thread that drives the copy engine. Returns the barrier for its copies to signal.
+  TR8_DEVICE Barrier& claim(Cursor<Stages> at, int bytes) {
+    wait_until_empty(at);
+    full[at.stage].arrive_expecting(bytes);
+    return full[at.stage];
+  }
+
+  TR8_DEVICE void mark_full(Cursor<Stages> at) {
+    __syncwarp();
+    if (lane_index() == 0) full[at.stage].arrive();
+  }
+
+  // A stage that the whole cluster fills is free once every workgroup has read its copy.
+  template <int Cluster = 1>
+  TR8_DEVICE void mark_empty(Cursor<Stages> at) {
+    __syncwarp();
+    if constexpr (Cluster == 1) {
+      if (lane_index() == 0) empty[at.stage].arrive();
+    } else {
+      if (lane_index() < Cluster) empty[at.stage].arrive_at(lane_index());
+    }
+  }
+};
+
+}  // namespace tr8::hopper

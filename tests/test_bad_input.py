@@ -1,0 +1,91 @@
+"""Each refusal names its cause, and comes before any launch."""
+
+import re
+
+import pytest
+import torch
+
+import tr8
+from targets import E4M3, E5M2, INT8
+
+
+def ones(*shape, dtype=INT8):
+    return torch.ones(shape).to(dtype)
+
+
+def floats(*shape):
+    return torch.ones(shape)
+
+
+A, B, X = ones(4, 64), ones(64, 8), floats(4, 64)
+Q, V, HEADS = ones(1, 2, 4, 64), ones(1, 2, 4, 64, dtype=E4M3), floats(1, 2, 4, 64)
+
+CASES = [
+    (tr8.gemm, (X, B), {}, "a is float32, but must be int8, float8_e4m3fn or float8_e5m2"),
+    (tr8.gemm, (A, ones(64, 8, dtype=torch.uint8)), {}, "b is uint8"),
+    (tr8.gemm, (A, ones(64, 8, dtype=torch.float8_e4m3fnuz)), {}, "b is Float8_e4m3fnuz"),
+    (tr8.gemm, (A, B.to(E4M3)), {}, "must both be int8 or both be fp8"),
+    (tr8.gemm, (A, B.T), {}, "a has shape [4, 64] and b has shape [8, 64]"),
+    (tr8.gemm, (ones(), ones(1)), {}, "a has shape []"),
+    (tr8.gemm, (ones(2, 4, 64), ones(3, 64, 8)), {}, "do not broadcast"),
+    (tr8.gemm, (ones(*[1] * 9), ones(1, 1)), {}, "a has 9 axes, but may have 8"),
+    (tr8.gemm, (A, B, floats(64)), {}, "scale_a has shape [64], which does not say which axis"),
+    (tr8.gemm, (ones(4, 4, 64), B, floats(4)), {}, "scale_a has shape [4], which does not say which axis"),
+    (tr8.gemm, (A, B, floats(3, 1)), {}, "scale_a has shape [3, 1], which does not fit its operand's [4, 64]"),
+    (tr8.gemm, (A, B, floats(2, 4, 1)), {}, "scale_a has shape [2, 4, 1], which does not fit"),
+    (tr8.gemm, (A, B, None, floats(2, 8)), {}, "scale_b has 2 values along K"),
+    (tr8.gemm, (A, B, floats(1).double()), {}, "scale_a is float64"),
+    (tr8.gemm, (A, B), {"bias": floats(4, 8)}, "bias has shape [4, 8], but must be [N]"),
+    (tr8.gemm, (A, B), {"bias": floats(7)}, "with N = 8"),
+    (tr8.gemm, (A, B), {"out_dtype": INT8}, "out_dtype is int8"),
+    (tr8.gemm, (A, B, floats(1)), {"out_dtype": torch.int32}, "an int32 result needs int8 operands with no scale"),
+    (tr8.gemm, (A, B), {"out": floats(8, 4)}, "out has shape [8, 4], but the result has shape [4, 8]"),
+    (tr8.gemm, (A, B), {"out": floats(4, 8), "out_dtype": torch.float16}, "out is float32, but must be float16"),
+    (tr8.gemm, (A, B), {"out": floats(8).expand(4, 8)}, "out has elements that share memory"),
+    (tr8.gemm, (A, B), {"config": "1x1"}, "config is '1x1'"),
+    (tr8.linear, (A, B.T, floats(8)), {}, "x is int8, but must be bfloat16, float16 or float32"),
+    (tr8.linear, (X, B, floats(8)), {}, "x has shape [4, 64] and weight has shape [64, 8]"),
+    (tr8.linear, (X, B.T, floats(8, 2)), {}, "weight_scale has 2 values along K"),
+    (tr8.linear, (X, B.T, floats(8)), {"input_dtype": E4M3}, "input_dtype is float8_e4m3fn and weight is int8"),
+    (tr8.linear, (X, B.T, floats(8)), {"input_dtype": None}, "input_dtype is None"),
+    (tr8.quantize, (X, torch.float16), {}, "dtype is float16"),
+    (tr8.quantize, (X, INT8, (1, 48)), {}, "block is [1, 48]"),
+    (tr8.quantize, (X, INT8, (32,)), {}, "block is [32], but must be two sizes"),
+    (tr8.quantize, (floats(), INT8), {}, "x has no axes"),
+    (tr8.quantize, (X, INT8, (1, 32)), {"scale": floats(1)}, "pass either it or them"),
+    (tr8.dequantize, (A, floats(4)), {}, "scale has shape [4], which does not say which axis"),
+    (tr8.dequantize, (A, floats(4, 4)), {}, "scale has shape [4, 4], which does not fit"),
+    (tr8.attention, (Q, V, V), {}, "k is float8_e4m3fn, but must be int8"),
+    (tr8.attention, (Q, Q, V.to(E5M2)), {}, "v is float8_e5m2, but must be float8_e4m3fn"),
+    (tr8.attention, (Q[0], Q[0], V[0]), {}, "each must be [batch, heads, seq, dim]"),
+    (tr8.attention, (Q[..., :32], Q, V), {}, "q and k must have one batch size and one positive dim"),
+    (tr8.attention, (Q, Q, V[:, :, :3]), {}, "k and v may differ only in dim"),
+    (tr8.attention, (ones(1, 3, 4, 64), Q, V), {}, "q's heads must be a multiple of k's"),
+    (tr8.attention, (Q, Q, V, floats(1, 64)), {}, "q_scale has 64 values along dim"),
+    (tr8.attention, (Q, Q, V, None, None, floats(4, 1)), {}, "v_scale has 4 values along seq"),
+    (tr8.attention, (Q, Q, V), {"softmax_scale": float("nan")}, "softmax_scale is nan"),
+    (tr8.attention, (Q, Q, V), {"config": "1x1"}, "config is '1x1'"),
+    (tr8.scaled_dot_product_attention, (HEADS,) * 3, {"dropout_p": 0.1}, "dropout_p is 0.1"),
+    (tr8.scaled_dot_product_attention, (*[HEADS] * 3, floats(4, 4)), {"force": True}, "attn_mask is given"),
+]
+
+
+@pytest.mark.parametrize(("op", "args", "kwargs", "message"), CASES, ids=[case[-1] for case in CASES])
+def test_refusal(target, op, args, kwargs, message):
+    with tr8.trace() as run, pytest.raises(ValueError, match=re.escape(message)):
+        target.run(op, *args, **kwargs)
+    assert run.launches == []
+
+
+def test_an_out_that_overlaps_an_input_is_refused(target):
+    buffer = target.move(floats(4, 16))
+    with pytest.raises(ValueError, match="out overlaps a"):
+        target.run(tr8.gemm, buffer.view(INT8), B, out=buffer[:, :8])
+    with pytest.raises(ValueError, match="out overlaps bias"):
+        target.run(tr8.gemm, A, B, bias=buffer[3, 7:15], out=buffer[:, :8])
+    assert (buffer == 1).all()
+
+
+def test_an_unknown_simulator_target():
+    with pytest.raises(ValueError, match="target is 'sm_90a', but the simulator runs 'gfx950'"):
+        tr8.simulate("sm_90a")

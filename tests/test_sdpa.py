@@ -1,0 +1,44 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+import tr8
+
+
+def inputs(queries, keys, dtype=torch.bfloat16, kv_heads=2):
+    shapes = [(4, queries), (kv_heads, keys), (kv_heads, keys)]
+    return [torch.randn(2, tokens, heads, 64).to(dtype).transpose(1, 2) for heads, tokens in shapes]
+
+
+def assert_close_to_pytorch(out, q, k, v, **options):
+    """Each weight and each value is rounded to e4m3, by at most 2^-4 of itself."""
+    expected, magnitude = (F.scaled_dot_product_attention(q.double(), k.double(), x.double(), **options) for x in (v, v.abs()))
+    assert out.dtype == q.dtype
+    assert ((out - expected).abs() <= 2**-3 * magnitude + 2**-12).all()
+    assert F.cosine_similarity(out.double().flatten(), expected.flatten(), 0) > 0.999
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(("queries", "keys"), [(150, 150), (20, 150), (150, 20), (1, 70)])
+def test_has_pytorchs_meaning(target, queries, keys, is_causal):
+    q, k, v = inputs(queries, keys)
+    options = {"is_causal": is_causal, "enable_gqa": True, "scale": 0.1}
+    assert_close_to_pytorch(target.run(tr8.scaled_dot_product_attention, q, k, v, force=True, **options), q, k, v, **options)
+    assert target.kernels[-1].startswith("portable_attention" if target.portable else "attention_int8")
+    assert "pack" not in target.kernels
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_an_offset_in_the_keys_costs_no_accuracy(target, dtype):
+    q, k, v = inputs(40, 100, dtype, kv_heads=4)
+    k[..., 7] += 200
+    assert_close_to_pytorch(target.run(tr8.scaled_dot_product_attention, q, k, v, force=True), q, k, v)
+    assert "attention" in target.kernels[-1]
+
+
+@pytest.mark.parametrize("mask", [None, torch.tensor([True, False] * 4)[None]])
+def test_short_or_masked_calls_go_to_pytorch(target, mask):
+    arguments = (*inputs(8, 8, kv_heads=4), mask)
+    expected = target.run(F.scaled_dot_product_attention, *arguments)
+    assert torch.equal(target.run(tr8.scaled_dot_product_attention, *arguments), expected)
+    assert target.kernels == []
