@@ -15,6 +15,14 @@ from tools.rows import (
     Tile,
 )
 
+WAVE_SIZE = 64
+
+LARGE = Tile(256, 256, 128, waves_x=2, waves_y=4, stages=2)
+MEDIUM = Tile(128, 128, 128, waves_x=2, waves_y=4, stages=4)
+SMALL = Tile(64, 32, 256, waves_x=2, waves_y=2, stages=4)
+
 
 def kernels() -> Iterator[Kernel]:
-    yield from ()
+    for formats, tile in [*product(TUNED_PAIRS, [LARGE, MEDIUM, SMALL]), *product(RARE_PAIRS, [MEDIUM])]:
+        for x_layout, y_layout in product([ALONG_K, TRANSPOSED], repeat=2):
+            yield GemmSpec(formats, (x_layout, y_layout), tile).kernel("amd", tile.waves_x * tile.waves_y * WAVE_SIZE)

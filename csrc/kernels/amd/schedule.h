@@ -1,0 +1,31 @@
+// How work is spread over the chip's dies, and over the waves that share a matrix unit.
+#pragma once
+
+#include "kernels/amd/instructions.h"
+
+namespace tr8::amd {
+
+constexpr int kXcds = 8;   // Dies, each with its own L2.
+constexpr int kSimds = 4;  // Of a compute unit, each with its own matrix unit.
+
+// The chip deals workgroups to its XCDs in turn. This renumbers them so that each XCD gets `share` neighbours, which
+// then meet in one L2. Any that are left over keep their numbers.
+TR8_DEVICE uint32_t workgroup_by_xcd(uint32_t share) {
+  const uint32_t index = workgroup_index();
+  return index < share * kXcds ? index % kXcds * share + index / kXcds : index;
+}
+
+// Ping-pong. Between these two calls, the second wave of each SIMD runs one barrier behind the first. So in a loop
+// whose barriers divide MFMAs from other work, one of the two always has MFMAs to issue.
+TR8_DEVICE void stagger_waves() {
+  if (wave_index() >= kSimds) barrier();
+}
+
+// After this, no wave has a load in flight or a read to come, and LDS is free for another use.
+TR8_DEVICE void rejoin_waves() {
+  if (wave_index() < kSimds) barrier();
+  wait_for_memory<0>();
+  barrier();
+}
+
+}  // namespace tr8::amd
