@@ -26,3 +26,5 @@ def kernels() -> Iterator[Kernel]:
     for formats, tile in [*product(TUNED_PAIRS, [LARGE, MEDIUM, SMALL]), *product(RARE_PAIRS, [MEDIUM])]:
         for x_layout, y_layout in product([ALONG_K, TRANSPOSED], repeat=2):
             yield GemmSpec(formats, (x_layout, y_layout), tile).kernel("amd", tile.waves_x * tile.waves_y * WAVE_SIZE)
+    for variant in ATTENTION_VARIANTS:
+        yield AttentionSpec(*variant, tile_q=256, tile_keys=128, stages=4).kernel("amd", 8 * WAVE_SIZE)

@@ -69,7 +69,7 @@ class TileStream {
     ragged_length_ = length - (tiles_left_ - 1) * kTileLength;
     step_ = Walk == Axis::rows ? kTileLength * stride : kTileLength;
     next_ = strip.data + int64_t{tiles_left_ - 1} * step_;
-    next_bytes_ = bytes_spanned(ragged_length_);
+    next_bytes_ = length > 0 ? bytes_spanned(ragged_length_) : 0;
     whole_bytes_ = bytes_spanned(kTileLength);
     // A wave can only fill a contiguous run of LDS, so the swizzle is in the addresses that its lanes read.
 #pragma unroll
@@ -146,6 +146,21 @@ TR8_DEVICE Fragment read_fragment(const SharedTile<Layout::transposed, Size, Dep
     fragment.chunks[i].hi = read_transposed_bytes(tile.at(k + Shape::k_of(i, 0) + 8, first, row, col));
   }
   return fragment;
+}
+
+// Calls `use(step, block, read(step, block))` for each block of each step, with the reads a few calls ahead. Left to
+// itself, the compiler puts each read next to its use, and the matrix unit waits for LDS.
+template <int Steps, int Blocks, class Read, class Use>
+TR8_DEVICE void read_ahead(Read read, Use use) {
+  constexpr int kCount = Steps * Blocks, kAhead = 2;
+  Fragment fragments[kCount];
+#pragma unroll
+  for (int next = 0; next < kCount + kAhead; ++next) {
+    if (next < kCount) fragments[next] = read(next / Blocks, next % Blocks);
+    pin_schedule();
+    if (const int i = next - kAhead; i >= 0) use(i / Blocks, i % Blocks, fragments[i]);
+    pin_schedule();
+  }
 }
 
 }  // namespace tr8::amd

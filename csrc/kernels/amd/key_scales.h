@@ -1,0 +1,44 @@
+// The scales of a tile of keys, in LDS. They come by direct loads, in the same queue as the tile, and so need no wait
+// of their own. Each is then widened to fp32 once, by the lane that loaded it.
+#pragma once
+
+#include "kernels/amd/instructions.h"
+#include "kernels/common/formats.h"
+
+namespace tr8::amd {
+
+template <int Keys, int Waves>
+class KeyScales {
+ public:
+  // One load by each wave. Past the last key it reads that key's scale, for a score that is masked.
+  TR8_DEVICE void load(const AttentionParams& p, Batch batch, int first_key) {
+    if (lane_index() >= kKeysPerWave) return;
+    char* const address = p.k_scale.at(batch, lesser(first_key + own_key(), p.kv_len - 1), 0);
+    uint32_t* const run = &bits_[wave_index() * kKeysPerWave];
+    ScaleFormats::select(p.k_scale.format, [&]<Format F>() { load_elements_to_lds<size_of(F)>(run, address); });
+  }
+
+  TR8_DEVICE void decode_in_place(Format format) {
+    if (format == Format::fp32 || lane_index() >= kKeysPerWave) return;
+    uint32_t& bits = bits_[own_key()];
+    ScaleFormats::select(format, [&]<Format F>() { bits = bit_cast<uint32_t>(decode<F>(bits)); });
+  }
+
+  template <int N>
+  TR8_DEVICE Vector<float, N> read(int first_key) const {
+    Vector<float, N> scales;
+#pragma unroll
+    for (int i = 0; i < N; ++i) scales[i] = bit_cast<float>(bits_[first_key + i]);
+    return scales;
+  }
+
+ private:
+  static constexpr int kKeysPerWave = Keys / Waves;
+  static_assert(Keys % Waves == 0 && kKeysPerWave <= kWaveSize);
+
+  static TR8_DEVICE int own_key() { return wave_index() * kKeysPerWave + lane_index(); }
+
+  alignas(kChunkBytes) uint32_t bits_[Keys];
+};
+
+}  // namespace tr8::amd
