@@ -25,7 +25,7 @@ class Attention {
   static constexpr int kThreads = kWaves * kWaveSize;
 
   static TR8_DEVICE void run(const AttentionParams& p) {
-    TR8_SHARED Shared shared;
+    TR8_SHARED Shared shared;  // NOLINT(bugprone-dynamic-static-initializers): LDS is never initialized.
     // An XCD takes whole heads. Parts of one would not be equal work under a causal mask.
     const uint32_t heads = static_cast<uint32_t>(p.batch.outer) * p.batch.inner;
     const AttentionTile tile = attention_tile_at<Spec.tile_q>(p, workgroup_by_xcd(heads / kXcds * p.q_tiles));
@@ -35,7 +35,7 @@ class Attention {
     const int wave_keys = first_query < p.q_len ? visible_keys(p, first_query + (Shape::kSide - 1)) : 0;
 
     // Tiles of keys are numbered from the first, and visited from the last.
-    int index = count_blocks(keys, Spec.tile_keys) - 1;
+    int index = ceil_div(keys, Spec.tile_keys) - 1;
     Feed feed(p, tile.kv_batch, keys);
 #pragma unroll
     for (int i = 0; i < kTilesAhead; ++i) feed.load(shared, index - i);
@@ -52,7 +52,7 @@ class Attention {
 
     stagger_waves();
     // A wave that sees none of a tile still does its share of the loads.
-    for (; index >= count_blocks(wave_keys, Spec.tile_keys); --index) {
+    for (; index >= ceil_div(wave_keys, Spec.tile_keys); --index) {
       feed.load(shared, index - kTilesAhead);
       feed.template await<kLoadsInFlight>(shared, index - 1);
       barrier();
@@ -68,18 +68,17 @@ class Attention {
       feed.template await<kLoadsInFlight>(shared, index - 1);
       set_priority<0>();
 
-      barrier();
+      barrier();  // The other wave of this SIMD takes over the matrix unit.
       const int first_key = index * Spec.tile_keys;
       Scores scores;
       score(products, stage, scores);
-      if (any_lane(softmax.negated())) [[unlikely]]
-        negate(scores, softmax.negated());
+      negate_if(softmax.negated(), scores);
       if (visible_keys(p, first_query) - first_key < Spec.tile_keys) mask(scores, visible_keys(p, query) - first_key);
       rescale(sums, softmax.advance(largest(scores)));
       Weights weights;
       weigh(softmax, scores, weights);
 
-      barrier();
+      barrier();  // It hands it back. The next tile has landed, and the last one's stage is free.
       set_priority<1>();
       multiply_values(stage.v, weights, sums);
     }
@@ -216,7 +215,8 @@ class Attention {
     }
   }
 
-  static TR8_DEVICE void negate(Scores& scores, bool negated) {
+  static TR8_DEVICE void negate_if(bool negated, Scores& scores) {
+    if (__builtin_expect(!any_lane(negated), true)) return;
 #pragma unroll
     for (auto& block : scores) block *= negated ? -1.0F : 1.0F;
   }

@@ -41,7 +41,7 @@ class Gemm {
   static constexpr int kThreads = kWaves * kWaveSize;
 
   static TR8_DEVICE void run(const GemmParams& p) {
-    TR8_SHARED Shared shared;
+    TR8_SHARED Shared shared;  // NOLINT(bugprone-dynamic-static-initializers): LDS is never initialized.
     const GemmTile tile = tile_at<Spec.tile_x, Spec.tile_y, kBand>(p, workgroup_by_xcd(count_tiles(p) / kXcds));
 
     Feed feed(p, tile, std::make_integer_sequence<int, kSlices>());
@@ -52,7 +52,7 @@ class Gemm {
     feed.clear_row_ends(shared.stage(0));
 
     Sums sums = {};
-    multiply(shared, feed, count_blocks(tile.k_end - tile.k_begin, Spec.tile_k), sums);
+    multiply(shared, feed, ceil_div(tile.k_end - tile.k_begin, Spec.tile_k), sums);
     store(p, tile, shared, sums);
   }
 
@@ -186,8 +186,9 @@ class Gemm {
 #pragma unroll
     for (int i = 0; i < Blocks; ++i) {
 #pragma unroll
-      for (int k = 0; k < kBlocksK; ++k)
+      for (int k = 0; k < kBlocksK; ++k) {
         fragments[i][k] = read_fragment<Op>(tile, first + i * Op::kSide, k * Op::kDepth);
+      }
     }
   }
 

@@ -87,7 +87,7 @@ TR8_DEVICE Buffer make_buffer(char* base, uint32_t bytes) {
 }
 
 // Lane l copies the chunk at its own `offset` to run[l]. The whole wave names the same run.
-TR8_DEVICE void load_chunks_to_lds(Chunk* run, Buffer buffer, uint32_t offset) {
+TR8_DEVICE void load_chunks_to_lds(Chunk* run, const Buffer& buffer, uint32_t offset) {
   __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer, (InLds<Chunk>*)run, kChunkBytes, static_cast<int>(offset), 0, 0, 0);
 }
 

@@ -15,15 +15,17 @@ TR8_DEVICE uint32_t workgroup_by_xcd(uint32_t share) {
   return index < share * kXcds ? index % kXcds * share + index / kXcds : index;
 }
 
-// Ping-pong. Between these two calls, the second wave of each SIMD runs one barrier behind the first. So in a loop
+TR8_DEVICE bool trails() { return wave_index() / kSimds % 2 == 1; }
+
+// Ping-pong. From here until rejoin_waves, the second wave of each SIMD runs one barrier behind the first. So in a loop
 // whose barriers divide MFMAs from other work, one of the two always has MFMAs to issue.
 TR8_DEVICE void stagger_waves() {
-  if (wave_index() >= kSimds) barrier();
+  if (trails()) barrier();
 }
 
 // After this, no wave has a load in flight or a read to come, and LDS is free for another use.
 TR8_DEVICE void rejoin_waves() {
-  if (wave_index() < kSimds) barrier();
+  if (!trails()) barrier();
   wait_for_memory<0>();
   barrier();
 }

@@ -7,9 +7,6 @@ namespace tr8::amd {
 
 constexpr int kBankRowBytes = 256;  // What the 64 banks of LDS deliver in a cycle.
 
-// Unlike ceil_div, it cannot overflow.
-constexpr int count_blocks(int length, unsigned block) { return static_cast<int>(ceil_div<unsigned>(length, block)); }
-
 // `Size` indices of an operand by `Depth` of its k. Rows are what is contiguous in global memory.
 template <Layout L, int Size, int Depth>
 struct alignas(kBankRowBytes) SharedTile {
@@ -19,9 +16,9 @@ struct alignas(kBankRowBytes) SharedTile {
 
   Chunk chunks[kRows * kCols / kChunkBytes];
 
-  // A row's chunks trade places, so that the 16 chunks that LDS serves together lie in different banks. Those are of
-  // 16 neighbouring rows for a plain read. For a transposed one they are of 8 neighbouring rows, and either of their
-  // next chunks too or of the rows 16 further on.
+  // A row's chunks trade places, so that the 16 chunks that LDS serves together lie in different banks. A plain read
+  // takes one from each of 16 rows. A transposed read takes two from each of 8 rows (for a block of side 32), or one
+  // from each of 8 rows and of the 8 that are 16 further on (side 16).
   static constexpr int swizzle(unsigned row, int col) {
     constexpr int kRowsPerBankRow = kBankRowBytes / kCols;
     const unsigned mask = kAlongK ? row % 16 / kRowsPerBankRow : row % 8 / kRowsPerBankRow * 2 + row / 16 % 2;
@@ -31,7 +28,8 @@ struct alignas(kBankRowBytes) SharedTile {
   // The byte at (first_row + row, first_col + col). The first pair is the wave's, and must not change the swizzle of
   // the second, the lane's. Kept apart, they let one address register serve many reads.
   TR8_DEVICE const char* at(int first_row, int first_col, int row, int col) const {
-    return reinterpret_cast<const char*>(chunks) + ((row * kCols + swizzle(row, col)) ^ first_col) + first_row * kCols;
+    const int lane_offset = (row * kCols + swizzle(row, col)) ^ first_col, wave_offset = first_row * kCols;
+    return reinterpret_cast<const char*>(chunks) + lane_offset + wave_offset;
   }
 };
 
@@ -42,7 +40,7 @@ struct Strip {
   int rows, cols;
 };
 
-enum class Axis { rows, cols };
+enum class Axis : uint8_t { rows, cols };
 
 // Loads a strip that is one tile across, a tile at a time along the axis `Walk`. It goes from the last tile to the
 // first, so that the ragged one is over before any main loop. Loads after those fetch nothing but still count, which
@@ -65,7 +63,7 @@ class TileStream {
       const int cols = Walk == Axis::cols ? tile_length : lesser(strip.cols, Tile::kCols);
       return rows > 0 && cols > 0 ? (rows - 1) * stride + ceil_div(cols, 4) * 4 : 0;
     };
-    tiles_left_ = count_blocks(length, kTileLength);
+    tiles_left_ = ceil_div(length, kTileLength);
     ragged_length_ = length - (tiles_left_ - 1) * kTileLength;
     step_ = Walk == Axis::rows ? kTileLength * stride : kTileLength;
     next_ = strip.data + int64_t{tiles_left_ - 1} * step_;
