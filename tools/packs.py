@@ -62,9 +62,11 @@ def build_pack(target: str, compiler: str) -> None:
     def quoted(*words: str) -> str:
         return shlex.join(words).replace("$", "$$")
 
+    # clang's driver ignores -MD when it compiles only the device's side, so the request goes straight to its front end.
+    depend = "-Xclang -dependency-file -Xclang $out.d -Xclang -MT -Xclang $out" if is_amd(target) else "-MD -MF $out.d"
     lines = [
         "rule compile",
-        f"  command = {quoted(compiler, *compiler_flags(target))} -MD -MF $out.d $in -o $out",
+        f"  command = {quoted(compiler, *compiler_flags(target))} {depend} $in -o $out",
         "  depfile = $out.d",
         "  deps = gcc",
         f"  description = {target} $in",
