@@ -17,8 +17,8 @@ class ResultTile {
   TR8_DEVICE void put(int row, int col, const Op::Sums& sums) {
 #pragma unroll
     for (int i = 0; i < Op::kSums / 4; ++i) {
-      at(row + Op::place(), col + Op::a_of(i, Op::group())) = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2],
-                                                               sums[4 * i + 3]};
+      const Quad quad = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+      at(row + Op::place(), col + Op::a_of(i, Op::group())) = quad;
     }
   }
 
@@ -43,8 +43,8 @@ class ResultTile {
   static constexpr int kLanesPerRow = Cols / kRun;
   using Quad = Vector<typename Op::Sum, 4>;
 
-  // A write is served 8 rows at a time, which must differ in their banks. A read takes every other quad, from rows
-  // that pair up as 0 with 3 or 0 with 6, which must differ in the lowest bit.
+  // Swizzled against bank conflicts. A write is served 8 rows at a time, so each of 8 rows has its own mask. A read
+  // takes every other quad of rows 0 and 3 together (0 and 6, if they are short), so those masks differ in bit 0.
   TR8_DEVICE Quad& at(unsigned row, unsigned col) { return quads_[row][col / 4 ^ row % 8 ^ row / 4 % 2]; }
 
   Quad quads_[Rows][Cols / 4];
