@@ -94,7 +94,9 @@ def linear(m: int, n: int, k: int) -> dict[str, str]:
 def attention(batch: int, heads: int, kv_heads: int, tokens: int, dim: int, causal: bool) -> dict[str, str]:
     def case(qk_dtype: torch.dtype, v_dtype: torch.dtype, function: Callable[..., Tensor]) -> Callable[[], Call]:
         q_shape, kv_shape = (batch, heads, tokens, dim), (batch, kv_heads, tokens, dim)
-        return lambda: partial(function, normal(qk_dtype, *q_shape), normal(qk_dtype, *kv_shape), normal(v_dtype, *kv_shape))
+        return lambda: partial(
+            function, normal(qk_dtype, *q_shape), normal(qk_dtype, *kv_shape), normal(v_dtype, *kv_shape)
+        )
 
     def cudnn(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION if torch.version.hip else SDPBackend.CUDNN_ATTENTION):
@@ -158,7 +160,10 @@ def by_shape(function: Callable[..., dict[str, str]], shapes: list[tuple[int, ..
 TABLES: dict[str, tuple[str, Callable[[], dict[str, dict[str, str]]]]] = {
     "gemm": ("M, N, K: us (TOPS)", partial(by_shape, gemm, GEMM_SHAPES)),
     "linear": ("M, N, K: us (TOPS)", partial(by_shape, linear, GEMM_SHAPES)),
-    "attention": ("batch, heads, KV heads, tokens, dim, causal: us (TOPS)", partial(by_shape, attention, ATTENTION_SHAPES)),
+    "attention": (
+        "batch, heads, KV heads, tokens, dim, causal: us (TOPS)",
+        partial(by_shape, attention, ATTENTION_SHAPES),
+    ),
     "quantize": ("rows, columns: us", partial(by_shape, quantize, [(8192, 8192), (4096, 14336), (64, 4096)])),
     "host": ("host time of an eager call: us", host_times),
 }

@@ -161,7 +161,7 @@ def test_a_batch_of_rows_becomes_one_matrix(kernel_target):
 
 
 def test_batch_axes_that_cannot_merge_are_not_copied(target):
-    a, b = random_8bit((2, 1, 3, 5, 32), INT8), random_8bit((2, 4, 1, 32, 16), INT8)
+    a, b = random_8bit((2, 1, 3, 5, 32), INT8), random_8bit((2, 4, 3, 32, 16), INT8)
     assert_product(target, target.run(tr8.gemm, a, b), a, b)
     target.assert_ran("gemm_*", "gemm_*", portable="gemm")
 

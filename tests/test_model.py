@@ -31,7 +31,11 @@ def test_skipped_tied_and_directly_read_layers_stay():
 def test_a_refused_model_is_left_whole():
     model = mlp()
     model[2].double()
-    for options, message in [({}, "2.0's weight is torch.float64"), ({"skip": ["3"]}, "no such modules"), ({"recipe": "fp4"}, "recipe is 'fp4'")]:
+    for options, message in [
+        ({}, "2.0's weight is torch.float64"),
+        ({"skip": ["3"]}, "no such modules"),
+        ({"recipe": "fp4"}, "recipe is 'fp4'"),
+    ]:
         with pytest.raises(ValueError, match=message):
             tr8.quantize_model(model, **options)
     assert type(model[0]) is nn.Linear

@@ -12,7 +12,9 @@ def inputs(queries, keys, dtype=torch.bfloat16, kv_heads=2):
 
 def assert_close_to_pytorch(out, q, k, v, **options):
     """Each weight and each value is rounded to e4m3, by at most 2^-4 of itself."""
-    expected, magnitude = (F.scaled_dot_product_attention(q.double(), k.double(), x.double(), **options) for x in (v, v.abs()))
+    expected, magnitude = (
+        F.scaled_dot_product_attention(q.double(), k.double(), x.double(), **options) for x in (v, v.abs())
+    )
     assert out.dtype == q.dtype
     assert ((out - expected).abs() <= 2**-3 * magnitude + 2**-12).all()
     assert F.cosine_similarity(out.double().flatten(), expected.flatten(), 0) > 0.999
@@ -23,7 +25,9 @@ def assert_close_to_pytorch(out, q, k, v, **options):
 def test_has_pytorchs_meaning(target, queries, keys, is_causal):
     q, k, v = inputs(queries, keys)
     options = {"is_causal": is_causal, "enable_gqa": True, "scale": 0.1}
-    assert_close_to_pytorch(target.run(tr8.scaled_dot_product_attention, q, k, v, force=True, **options), q, k, v, **options)
+    assert_close_to_pytorch(
+        target.run(tr8.scaled_dot_product_attention, q, k, v, force=True, **options), q, k, v, **options
+    )
     assert target.kernels[-1].startswith("portable_attention" if target.portable else "attention_int8")
     assert "pack" not in target.kernels
 

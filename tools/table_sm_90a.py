@@ -33,4 +33,3 @@ def kernels() -> Iterator[Kernel]:
         yield spec.kernel("hopper", threads=128 * (spec.tile.waves_x + 1))
     for variant in ATTENTION_VARIANTS:
         yield AttentionSpec(*variant, tile_q=192, tile_keys=128, stages=3).kernel("hopper", threads=512)
-        yield AttentionSpec(*variant, tile_q=128, tile_keys=128, stages=3).kernel("hopper", threads=384)

@@ -24,7 +24,8 @@ const Kernel* choose_attention_kernel(const Target& target, const AttentionProbl
   for (const Kernel& kernel : target.architecture.kernels) {
     const auto* spec = std::get_if<AttentionSpec>(&kernel.spec);
     if (spec && spec->qk_format == problem.q.format && spec->head_dim >= head_dim && spec->key_scales == key_scales) {
-      if (problem.config && kernel.config != *problem.config) continue;  // EXPERIMENT
+      require(!problem.config || kernel.config == *problem.config, "config is '", problem.config.value_or(""),
+              "', but for these types ", kernel.target, " has '", kernel.config, "'");
       return &kernel;
     }
   }

@@ -15,15 +15,17 @@ template <class Params>
 void add_sweep(Plan& plan, std::string_view name, Batch batch, const Array& shape, int64_t span, Params params) {
   const int lane_shift =
       std::bit_width(static_cast<uint64_t>(ceil_div<int64_t>(std::min(span, kWidestSpan), kRun) - 1));
-  params.sweep = {.batch = batch,
-                  .rows = static_cast<int32_t>(shape.rows()),
+  const int64_t row_tiles = ceil_div<int64_t>(shape.rows(), kSweepThreads >> lane_shift),
+                col_tiles = ceil_div(shape.cols(), span);
+  params.sweep = {.rows = static_cast<int32_t>(shape.rows()),
                   .cols = static_cast<int32_t>(shape.cols()),
                   .span = static_cast<int32_t>(span),
                   .lane_shift = lane_shift,
-                  .row_tiles = static_cast<int32_t>(ceil_div<int64_t>(shape.rows(), kSweepThreads >> lane_shift)),
-                  .col_tiles = static_cast<int32_t>(ceil_div(shape.cols(), span))};
+                  .col_tiles = Divisor::of(col_tiles),
+                  .row_tiles = Divisor::of(row_tiles),
+                  .inner_batch = Divisor::of(batch.inner)};
   const Kernel& kernel = *std::ranges::find(plan.target.architecture.kernels, name, &Kernel::name);
-  plan.add(kernel, int64_t{batch.outer} * batch.inner * params.sweep.row_tiles * params.sweep.col_tiles, params);
+  plan.add(kernel, row_tiles * col_tiles * batch.outer * batch.inner, params);
 }
 
 // The span at which each thread takes one run.

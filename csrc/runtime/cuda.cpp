@@ -41,13 +41,14 @@ class CudaDevice final : public Device {
     for (const TensorMap& map : launch.tensor_maps) encode(map, next++);
     std::memcpy(next, launch.param_bytes().data(), launch.param_bytes().size());
 
-    cuda::LaunchAttribute cluster{cuda::kClusterDimension, {static_cast<unsigned>(launch.cluster), 1, 1}};
+    cuda::LaunchAttribute attributes[] = {{cuda::kProgrammaticStreamSerialization, {1}},
+                                          {cuda::kClusterDimension, {static_cast<unsigned>(launch.cluster), 1, 1}}};
     const cuda::LaunchConfig config{.grid = {launch.workgroups, 1, 1},
                                     .block = {static_cast<unsigned>(kernel.threads), 1, 1},
                                     .shared_bytes = 0,
                                     .stream = context.stream,
-                                    .attributes = &cluster,
-                                    .num_attributes = launch.cluster > 1};
+                                    .attributes = attributes,
+                                    .num_attributes = launch.cluster > 1 ? 2U : 1U};
     void* arguments[] = {argument};
     check(cuLaunchKernelEx(&config, function, arguments, nullptr), kernel.name);
     return std::nullopt;
@@ -79,9 +80,11 @@ class CudaDevice final : public Device {
       sizes[axis + 1] = steps[axis] == 0 ? 1 : counts[axis];
       strides[axis] = steps[axis] == 0 ? kRowAlignment : steps[axis];
     }
-    const uint32_t box[] = {static_cast<uint32_t>(map.box_bytes / element), static_cast<uint32_t>(map.box_rows), 1, 1}, every_element[] = {1, 1, 1, 1};
+    const uint32_t box[] = {static_cast<uint32_t>(map.box_bytes / element), static_cast<uint32_t>(map.box_rows), 1, 1},
+                   every_element[] = {1, 1, 1, 1};
     check(cuTensorMapEncodeTiled(encoded, element == 1 ? cuda::kUint8 : cuda::kUint16, 4, view.data, sizes, strides,
-                                 box, every_element, cuda::kInterleaveNone, map.box_bytes == 64 ? cuda::kSwizzle64 : cuda::kSwizzle128, cuda::kPromoteL2To256,
+                                 box, every_element, cuda::kInterleaveNone,
+                                 map.box_bytes == 64 ? cuda::kSwizzle64 : cuda::kSwizzle128, cuda::kPromoteL2To256,
                                  cuda::kFillZeros),
           "describing a tensor");
   }

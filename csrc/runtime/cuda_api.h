@@ -23,8 +23,9 @@ struct LaunchConfig {
 };
 
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr int kClusterDimension = 4;
-constexpr int kUint8 = 0, kUint16 = 1, kInterleaveNone = 0, kSwizzle64 = 2, kSwizzle128 = 3, kPromoteL2To256 = 3, kFillZeros = 0;
+constexpr int kClusterDimension = 4, kProgrammaticStreamSerialization = 6;
+constexpr int kUint8 = 0, kUint16 = 1, kInterleaveNone = 0, kSwizzle64 = 2, kSwizzle128 = 3, kPromoteL2To256 = 3,
+              kFillZeros = 0;
 
 #define TR8_CUDA_FUNCTIONS(F)                                                                                  \
   F(cuGetErrorString, int(int, const char**))                                                                  \

@@ -46,7 +46,12 @@ TR8_DEVICE float decode(Bits<F> bits) {
 // N elements of format F, packed as they lie in memory.
 template <Format F, int N>
 struct alignas(N* size_of(F) < 16 ? N * size_of(F) : 16) Packed {
-  Bits<F> elements[N];
+  static constexpr int kPerWord = 4 / size_of(F), kBits = 8 * size_of(F);
+  static_assert(N % kPerWord == 0);
+
+  uint32_t words[N / kPerWord];  // Not an array of elements, which compilers would take apart right after each load.
+
+  TR8_DEVICE Bits<F> operator[](int i) const { return words[i / kPerWord] >> i % kPerWord * kBits; }
 
   static TR8_DEVICE bool fits(const char* address, int64_t stride, int count) {
     return count >= N && stride == size_of(F) && reinterpret_cast<uintptr_t>(address) % alignof(Packed) == 0;
@@ -55,10 +60,11 @@ struct alignas(N* size_of(F) < 16 ? N * size_of(F) : 16) Packed {
   // Elements past `count` are zeros.
   static TR8_DEVICE Packed load(const char* address, int64_t stride, int count) {
     if (fits(address, stride, count)) return *reinterpret_cast<const Packed*>(address);
-    Packed packed;
+    Packed packed{};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      packed.elements[i] = i < count ? *reinterpret_cast<const Bits<F>*>(address + i * stride) : 0;
+      const uint32_t element = i < count ? *reinterpret_cast<const Bits<F>*>(address + i * stride) : 0;
+      packed.words[i / kPerWord] |= element << i % kPerWord * kBits;
     }
     return packed;
   }
@@ -70,26 +76,23 @@ struct alignas(N* size_of(F) < 16 ? N * size_of(F) : 16) Packed {
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < count) *reinterpret_cast<Bits<F>*>(address + i * stride) = elements[i];
+      if (i < count) *reinterpret_cast<Bits<F>*>(address + i * stride) = (*this)[i];
     }
   }
 };
 
 template <Format F, int N>
 TR8_DEVICE Packed<F, N> encode(const float (&values)[N]) {
-  if constexpr (F == Format::fp32) {
-    Packed<F, N> packed;
+  Packed<F, N> packed;
 #pragma unroll
-    for (int i = 0; i < N; ++i) packed.elements[i] = bit_cast<uint32_t>(values[i]);
-    return packed;
-  } else {
-    struct {
-      std::conditional_t<size_of(F) == 1, uint16_t, uint32_t> pairs[N / 2];
-    } narrowed;
-#pragma unroll
-    for (int i = 0; i < N / 2; ++i) narrowed.pairs[i] = narrow_pair<F>(values[2 * i], values[2 * i + 1]);
-    return bit_cast<Packed<F, N>>(narrowed);
+  for (int word = 0; word < N / packed.kPerWord; ++word) {
+    const float* own = &values[word * packed.kPerWord];
+    if constexpr (size_of(F) == 4) packed.words[word] = bit_cast<uint32_t>(own[0]);
+    if constexpr (size_of(F) == 2) packed.words[word] = narrow_pair<F>(own[0], own[1]);
+    if constexpr (size_of(F) == 1)
+      packed.words[word] = narrow_pair<F>(own[0], own[1]) | narrow_pair<F>(own[2], own[3]) << 16;
   }
+  return packed;
 }
 
 // Reads the first `count` of N neighbours in a row; the rest are zeros.
@@ -98,7 +101,7 @@ TR8_DEVICE void load_run(const View& view, Batch batch, int row, int col, int co
   Formats::select(view.format, [&]<Format F>() {
     const auto packed = Packed<F, N>::load(view.at(batch, row, col), view.col_stride, count);
 #pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = decode<F>(packed.elements[i]);
+    for (int i = 0; i < N; ++i) values[i] = decode<F>(packed[i]);
   });
 }
 

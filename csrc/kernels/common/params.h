@@ -97,12 +97,27 @@ struct AttentionParams {
 constexpr int kSweepThreads = 256;
 constexpr int kRun = 16;  // The neighbours in a row that one thread takes at a time.
 
+// Divides numbers below 2^31 by a multiplication. A streaming thread has too little other work to hide a division.
+struct Divisor {
+  int32_t value;
+  uint32_t multiplier, shift;
+
+  static constexpr Divisor of(int64_t value) {
+    uint32_t shift = 0;
+    while (int64_t{1} << shift < value) ++shift;
+    return {static_cast<int32_t>(value), static_cast<uint32_t>((uint64_t{1} << (32 + shift)) / value + 1), shift};
+  }
+
+  constexpr uint32_t divide(uint32_t number) const {
+    return (static_cast<uint32_t>(uint64_t{number} * multiplier >> 32) + number) >> shift;
+  }
+};
+
 // A workgroup takes `span` columns of (kSweepThreads >> lane_shift) rows, with 2^lane_shift lanes on each row.
 struct Sweep {
-  Batch batch;
   int32_t rows, cols;
   int32_t span, lane_shift;
-  int32_t row_tiles, col_tiles;
+  Divisor col_tiles, row_tiles, inner_batch;
 };
 
 struct SweepParams {
@@ -110,7 +125,7 @@ struct SweepParams {
   View in, scale, out;
   Format quantized_format;
   int32_t in_rows, fold;   // column_amax sweeps its output, whose every row stands for `fold` of the input's.
-  int32_t skip_nonfinite;  // Leave NaN and infinity out of a block's largest magnitude.
+  int32_t skip_nonfinite;  // column_amax leaves out NaN and infinity.
 };
 
 // Adds the partial sums of a split GEMM and applies its epilogue.

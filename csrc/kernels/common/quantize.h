@@ -9,7 +9,7 @@
 namespace tr8 {
 
 // Magnitudes are compared as integers, where NaN is the largest of all and so is never lost.
-TR8_DEVICE uint32_t magnitude(float value, bool skip_nonfinite) {
+TR8_DEVICE uint32_t magnitude(float value, bool skip_nonfinite = false) {
   const uint32_t bits = bit_cast<uint32_t>(value) & 0x7fffffff;
   return skip_nonfinite && bits >= 0x7f800000 ? 0 : bits;
 }
@@ -50,6 +50,13 @@ TR8_DEVICE void load_scales(const View& scale, const Place& place, float (&scale
   }
 }
 
+// One step of Newton's method mends the product's rounding, at a third of a division's cost. The quotient must be
+// finite.
+TR8_DEVICE float divide(float value, float divisor, float reciprocal) {
+  const float estimate = value * reciprocal;
+  return multiply_add(-multiply_add(estimate, divisor, -value), reciprocal, estimate);
+}
+
 // Finds the scale of each span of a row and, if there is an output, quantizes the span with it.
 struct QuantizeRows : SweepKernel<SweepParams> {
   static TR8_DEVICE void run(const SweepParams& p) {
@@ -59,10 +66,10 @@ struct QuantizeRows : SweepKernel<SweepParams> {
     // Backwards, so that the first run is still in registers when the second pass begins.
     float values[kRun];
     uint32_t largest = 0;
-    for (int done = (ceil_div(place.count, step) - 1) * step; done >= 0 && place.count > 0; done -= step) {
+    for (int done = (place.count - 1) & -step; done >= 0; done -= step) {
       load_run<FloatFormats>(p.in, place.batch, place.row, place.col + done, place.count - done, values);
 #pragma unroll
-      for (const float value : values) largest = greater(largest, magnitude(value, p.skip_nonfinite));
+      for (const float value : values) largest = greater(largest, magnitude(value));
     }
     largest = largest_among(place.lanes, largest);
     if (place.count <= 0) return;
@@ -76,10 +83,11 @@ struct QuantizeRows : SweepKernel<SweepParams> {
     });
     if (p.out.data == nullptr) return;
 
+    const float reciprocal = 1 / scale;
     for (int done = 0; done < place.count; done += step) {
       if (done > 0) load_run<FloatFormats>(p.in, place.batch, place.row, place.col + done, place.count - done, values);
 #pragma unroll
-      for (float& value : values) value /= scale;
+      for (float& value : values) value = divide(value, scale, reciprocal);
       store_run<QuantizedFormats>(p.out, place.batch, place.row, place.col + done, place.count - done, values);
     }
   }
@@ -87,19 +95,29 @@ struct QuantizeRows : SweepKernel<SweepParams> {
 
 // Row r of the output is the largest magnitude, column by column, in `fold` rows of the input.
 struct ColumnAmax : SweepKernel<SweepParams> {
+  static constexpr int kResident = 2;
+  static constexpr int kInFlight = 4;
+
   static TR8_DEVICE void run(const SweepParams& p) {
     const Place place = place_in(p.sweep);
     if (place.count <= 0) return;
     float largest[kRun] = {};
-    const int first = place.row * p.fold;
-    for (int row = first; row < lesser(first + p.fold, p.in_rows); ++row) {
-      float values[kRun];
-      load_run<FloatFormats>(p.in, place.batch, row, place.col, place.count, values);
+    const int first = place.row * p.fold, last = lesser(first + p.fold, p.in_rows) - 1;
+    FloatFormats::select(p.in.format, [&]<Format F>() {
+      const char* column = p.in.at(place.batch, 0, place.col);
+      for (int row = first; row <= last; row += kInFlight) {
+        Packed<F, kRun> runs[kInFlight];
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        largest[i] = bit_cast<float>(greater(bit_cast<uint32_t>(largest[i]), magnitude(values[i], p.skip_nonfinite)));
+        for (int r = 0; r < kInFlight; ++r)
+          runs[r] =
+              Packed<F, kRun>::load(column + lesser(row + r, last) * p.in.row_stride, p.in.col_stride, place.count);
+#pragma unroll
+        for (int i = 0; i < kInFlight * kRun; ++i) {
+          const uint32_t each = magnitude(decode<F>(runs[i / kRun][i % kRun]), p.skip_nonfinite);
+          largest[i % kRun] = bit_cast<float>(greater(bit_cast<uint32_t>(largest[i % kRun]), each));
+        }
       }
-    }
+    });
     store_run<OneOf<Format::fp32>>(p.out, place.batch, place.row, place.col, place.count, largest);
   }
 };

@@ -19,7 +19,7 @@ struct Reduce : SweepKernel<ReduceParams> {
       const char* address = p.partials.at(place.batch, place.row, place.col) + split * p.split_stride;
       const auto partial = Packed<Format::int32, kRun>::load(address, p.partials.col_stride, place.count);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) sums[i] += static_cast<int32_t>(partial.elements[i]);
+      for (int i = 0; i < kRun; ++i) sums[i] += static_cast<int32_t>(partial[i]);
     }
 
     Affine x[1], y[kRun];

@@ -1,7 +1,7 @@
 // The fused attention of sm_90a.
 //
-// Two warpgroups take 64 queries each, and take turns at the matrix unit: one multiplies while the other does its
-// exponentials. The first warpgroup serves them: one thread drives the copy engine, one warp fetches the keys' scales,
+// Three warpgroups take 64 queries each, and take turns at the matrix unit: one multiplies while the others do their
+// softmax. The first warpgroup serves them: one thread drives the copy engine, one warp fetches the keys' scales,
 // and two warps turn V round, since wgmma needs it contiguous along the keys.
 #pragma once
 
@@ -17,13 +17,12 @@ class Attention {
   static constexpr int kWarpgroups = kTileQ / kMmaRows, kMultiplyingWarps = 4 * kWarpgroups, kTurningWarps = 2;
   static constexpr Format kQK = Spec.qk_format;
   static constexpr bool kKeyScales = Spec.key_scales;
-  static_assert(kTileQ == kWarpgroups * kMmaRows && kKeys == kTileK && kDim <= kTileK);
+  static_assert(kWarpgroups == 3 && kKeys == kTileK && kDim <= kTileK);
 
   // V gets 8 more channels, all ones. Their sums are the total of the weights, as they were rounded.
   static constexpr int kChannels = kDim + 8;
 
   using Scores = float[kKeys / 2];
-  using Weights = Fragment[kFragmentsPerTileK];
   using Values = float[kChannels / 2];
 
   // A head narrower than 128 is padded with zeros by the copy engine.
@@ -63,7 +62,7 @@ class Attention {
 
     const int warp = warp_index();
     if (warp < 4) {
-      shrink_registers<kWarpgroups == 3 ? 32 : 24>();
+      shrink_registers<32>();
       if (warp >= 2) {
         turn_v(shared, keys, warp - 2);
       } else if (warp == 1) {
@@ -72,25 +71,30 @@ class Attention {
         load_operands(arguments, shared, tile, keys);
       }
     } else {
-      grow_registers<kWarpgroups == 3 ? 160 : 240>();
+      grow_registers<160>();
       attend(p, shared, tile, keys, warp - 4);
     }
   }
 
  private:
-  static TR8_DEVICE void load_operands(const Arguments& arguments, Shared& shared, const AttentionTile& tile, int keys) {
+  static TR8_DEVICE void load_operands(const Arguments& arguments, Shared& shared, const AttentionTile& tile,
+                                       int keys) {
     const AttentionParams& p = arguments.params;
-    load_box(Box(arguments.maps[0], p.q, tile.q_batch, tile.first_query, 0), &shared.q, shared.q_ring.claim({}, sizeof(shared.q)));
+    load_box(Box(arguments.maps[0], p.q, tile.q_batch, tile.first_query, 0), &shared.q,
+             shared.q_ring.claim({}, sizeof(shared.q)));
     Cursor<kStages> at;
 #pragma unroll 1
     for (int key = 0; key < keys; key += kKeys, at.advance()) {
       constexpr int kBytes = sizeof(Tile<kKeys>);
-      load_box(Box(arguments.maps[1], p.k, tile.kv_batch, key, 0), &shared.k[at.stage], shared.k_ring.claim(at, kBytes));
-      load_box(Box(arguments.maps[2], p.v, tile.kv_batch, key, 0), &shared.v[at.stage], shared.v_ring.claim(at, kBytes));
+      load_box(Box(arguments.maps[1], p.k, tile.kv_batch, key, 0), &shared.k[at.stage],
+               shared.k_ring.claim(at, kBytes));
+      load_box(Box(arguments.maps[2], p.v, tile.kv_batch, key, 0), &shared.v[at.stage],
+               shared.v_ring.claim(at, kBytes));
     }
   }
 
-  static TR8_DEVICE void load_key_scales(const AttentionParams& p, Shared& shared, const AttentionTile& tile, int keys) {
+  static TR8_DEVICE void load_key_scales(const AttentionParams& p, Shared& shared, const AttentionTile& tile,
+                                         int keys) {
     View of_head = p.k_scale;
     of_head.data = p.k_scale.at(tile.kv_batch, 0, 0);
     Cursor<kStages> at;
@@ -126,7 +130,8 @@ class Attention {
     Values out;
 
     // Scales and masks a block's scores, and finds each query's largest.
-    TR8_DEVICE void prepare(const Sum<kQK> (&sums)[kKeys / 2], const float* key_scales, int first_key, bool irregular, Scores& scores, float (&largest)[2]) const {
+    TR8_DEVICE void prepare(const Sum<kQK> (&sums)[kKeys / 2], const float* key_scales, int first_key, bool irregular,
+                            Scores& scores, float (&largest)[2]) const {
       const int own_key = 2 * (lane_index() % 4);
 #pragma unroll
       for (int i = 0; i < kKeys / 2; ++i) scores[i] = static_cast<float>(sums[i]);
@@ -134,8 +139,10 @@ class Attention {
         pin(scores);
 #pragma unroll
         for (int j = 0; j < kKeys / 8; ++j) {
-          float2 two;
-          asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];" : "=f"(two.x), "=f"(two.y) : "r"(shared_address(key_scales + own_key + 8 * j)));
+          float2 two;  // Volatile, or all the loads are issued first and their registers spill.
+          asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];"
+                       : "=f"(two.x), "=f"(two.y)
+                       : "r"(shared_address(key_scales + own_key + 8 * j)));
 #pragma unroll
           for (int i = 0; i < 4; ++i) scores[4 * j + i] *= i % 2 ? two.y : two.x;
         }
@@ -160,33 +167,44 @@ class Attention {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         largest[h] = max_number(chains[2 * h], chains[2 * h + 1]);
-        for (int mask = 1; mask < 4; mask *= 2) largest[h] = max_number(largest[h], __shfl_xor_sync(~0U, largest[h], mask));
+        for (int mask = 1; mask < 4; mask *= 2)
+          largest[h] = max_number(largest[h], __shfl_xor_sync(~0U, largest[h], mask));
       }
     }
 
-    TR8_DEVICE void weigh(const Scores& scores, const float (&largest)[2], Weights& weights) {
+    TR8_DEVICE void weigh(const Scores& scores, const float (&largest)[2], Fragments& weights) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) rescale[h] = softmax[h].advance(largest[h]);
 #pragma unroll
       for (int word = 0; word < kKeys / 8; ++word) {
         const int h = word % 2;
         const float* own = &scores[word / 2 * 8 + 2 * h];
-        const auto pair = [&](int i) { return narrow_pair<Format::e4m3>(softmax[h].weight(own[i]), softmax[h].weight(own[i + 1])); };
+        const auto pair = [&](int i) {
+          return narrow_pair<Format::e4m3>(softmax[h].weight(own[i]), softmax[h].weight(own[i + 1]));
+        };
         weights[word / 4].words[word % 4] = pair(0) | pair(4) << 16;
       }
       pin(weights);
     }
 
     // wgmma keeps only some 13 bits of an fp8 sum, so it sums one block, and the blocks are added here in fp32.
-    TR8_DEVICE void add(const Values& block) {
+    // There are registers for half of the channels at a time.
+    template <int First, int Count>
+    TR8_DEVICE void add(const Fragments& weights, const Tile<kChannels>& v) {
+      float block[Count / 2];
+      start_product<Format::e4m3, Format::e4m3>(block, weights, SharedOperand(&v).at(First, 0), false);
+      mma_wait<0>(block);
 #pragma unroll
-      for (int i = 0; i < kChannels / 2; ++i) out[i] = multiply_add(out[i], rescale[i / 2 % 2], block[i]);
+      for (int i = 0; i < Count / 2; ++i)
+        out[First / 2 + i] = multiply_add(out[First / 2 + i], rescale[i / 2 % 2], block[i]);
     }
 
     TR8_DEVICE void store(const AttentionTile& tile) const {
       const int own_channel = 2 * (lane_index() % 4);
       float scales[kDim / 4];
-      gather(p.v_scale, 1, scales, [&](int i) { return p.v_scale.at(tile.kv_batch, 0, lesser(own_channel + i / 2 * 8 + i % 2, p.out_dim - 1)); });
+      gather(p.v_scale, 1, scales, [&](int i) {
+        return p.v_scale.at(tile.kv_batch, 0, lesser(own_channel + i / 2 * 8 + i % 2, p.out_dim - 1));
+      });
       FloatFormats::select(p.out.format, [&]<Format F>() {
 #pragma unroll
         for (int h = 0; h < 2; ++h) {
@@ -196,14 +214,16 @@ class Attention {
 #pragma unroll
           for (int j = 0; j < kDim / 8; ++j) {
             const auto result = [&](int e) { return out[4 * j + 2 * h + e] * normalizer * scales[2 * j + e]; };
-            encode<F, 2>({result(0), result(1)}).store(row + 8 * j * p.out.col_stride, p.out.col_stride, channels - 8 * j);
+            encode<F, 2>({result(0), result(1)})
+                .store(row + 8 * j * p.out.col_stride, p.out.col_stride, channels - 8 * j);
           }
         }
       });
     }
   };
 
-  static TR8_DEVICE void attend(const AttentionParams& p, Shared& shared, const AttentionTile& tile, int keys, int warp) {
+  static TR8_DEVICE void attend(const AttentionParams& p, Shared& shared, const AttentionTile& tile, int keys,
+                                int warp) {
     const int warpgroup = warp / 4;
     Queries queries{.p = p, .first = tile.first_query + warp * 16 + lane_index() / 4, .out = {}};
     for (int h = 0; h < 2; ++h) queries.softmax[h].template begin<kKeyScales>(p, tile, queries.first + 8 * h);
@@ -211,98 +231,38 @@ class Attention {
     const bool negated = __any_sync(~0U, queries.softmax[0].negated() || queries.softmax[1].negated());
     const int regular_keys = negated ? 0 : visible_keys(p, tile.first_query + warp * 16);
 
-    Sum<kQK> sums[kKeys / 2];
-    Scores scores;
-    float largest[2];
-    Weights weights;
-    Values block;
-    Cursor<kStages> k_at, v_at;
-
-    const auto wait_for_turn = [&] { sync_named(1 + warpgroup, 2 * kWarpgroup); };
-    const auto pass_turn = [&] { arrive_named(2 - warpgroup, 2 * kWarpgroup); };
-    const auto start_scores = [&] {
-      const SharedOperand q = SharedOperand(&shared.q).at(warpgroup * kMmaRows, 0), k(&shared.k[k_at.stage]);
-      mma_begin();
-#pragma unroll
-      for (int d = 0; d < kDim; d += kMmaK) mma<kQK, kQK>(sums, q.at(0, d), k.at(0, d), d > 0);
-      mma_commit();
-    };
-    const auto prepare_scores = [&](int key) {
-      queries.prepare(sums, shared.key_scales[k_at.stage], key, key + kKeys > regular_keys, scores, largest);
-      shared.k_ring.mark_empty(k_at);
-      k_at.advance();
-    };
-    const auto start_values = [&] {
-      const SharedOperand v(&shared.turned_v[v_at.stage]);
-      mma_begin();
-#pragma unroll
-      for (int i = 0; i < kFragmentsPerTileK; ++i) mma<Format::e4m3, Format::e4m3>(block, weights[i], v.at(0, i * kMmaK), i > 0);
-      mma_commit();
-    };
-    const auto finish_values = [&] {
-      mma_wait<0>(block);
-      shared.turned_ring.mark_empty(v_at);
-      v_at.advance();
-      queries.add(block);
-    };
-
-    if constexpr (kWarpgroups == 3) {
-      shared.q_ring.wait_until_full({});
-#pragma unroll 1
-      for (int key = 0; key < keys; key += kKeys) {
-        shared.k_ring.wait_until_full(k_at);
-        start_scores();
-        mma_wait<0>(sums);
-        prepare_scores(key);
-        queries.weigh(scores, largest, weights);
-        shared.turned_ring.wait_until_full(v_at);
-        const auto part = [&]<int First, int Count>() {
-          float partial[Count / 2];
-          const SharedOperand v(&shared.turned_v[v_at.stage]);
-          mma_begin();
-#pragma unroll
-          for (int i = 0; i < kFragmentsPerTileK; ++i) mma<Format::e4m3, Format::e4m3>(partial, weights[i], v.at(First, i * kMmaK), i > 0);
-          mma_commit();
-          mma_wait<0>(partial);
-#pragma unroll
-          for (int i = 0; i < Count / 2; ++i) queries.out[First / 2 + i] = multiply_add(queries.out[First / 2 + i], queries.rescale[i / 2 % 2], partial[i]);
-        };
-        if constexpr (kDim == 128) part.template operator()<0, 64>();
-        part.template operator()<kDim - 64, 72>();
-        shared.turned_ring.mark_empty(v_at);
-        v_at.advance();
-      }
-      return queries.store(tile);
-    }
-    if (warpgroup == 1) pass_turn();
+    const SharedOperand q = SharedOperand(&shared.q).at(warpgroup * kMmaRows, 0);
+    const Turns<kWarpgroups> turns(warpgroup);
+    Cursor<kStages> at;
     shared.q_ring.wait_until_full({});
-    shared.k_ring.wait_until_full(k_at);
-    wait_for_turn();
-    start_scores();
-    pass_turn();
-    mma_wait<0>(sums);
-    prepare_scores(0);
-    queries.weigh(scores, largest, weights);
-
-    // A turn starts this block's scores and the last block's values.
+    // A turn lasts from one block's values to the next block's scores.
+    turns.wait();
 #pragma unroll 1
-    for (int key = kKeys; key < keys; key += kKeys) {
-      shared.k_ring.wait_until_full(k_at);
-      shared.turned_ring.wait_until_full(v_at);
-      wait_for_turn();
-      start_scores();
-      start_values();
-      pass_turn();
-      mma_wait<1>(sums);
-      prepare_scores(key);
-      finish_values();
-      queries.weigh(scores, largest, weights);
-    }
+    for (int key = 0; key < keys; key += kKeys, at.advance()) {
+      Sum<kQK> sums[kKeys / 2];
+      shared.k_ring.wait_until_full(at);
+      mma_begin();
+#pragma unroll
+      for (int d = 0; d < kDim; d += kMmaK)
+        mma<kQK, kQK>(sums, q.at(0, d), SharedOperand(&shared.k[at.stage]).at(0, d), d > 0);
+      mma_commit();
+      turns.pass();
+      mma_wait<0>(sums);
 
-    shared.turned_ring.wait_until_full(v_at);
-    if (warpgroup == 0) wait_for_turn();  // Takes the other's last pass, so that no barrier is left half way.
-    start_values();
-    finish_values();
+      Scores scores;
+      float largest[2];
+      queries.prepare(sums, shared.key_scales[at.stage], key, key + kKeys > regular_keys, scores, largest);
+      shared.k_ring.mark_empty(at);
+      Fragments weights;
+      queries.weigh(scores, largest, weights);
+
+      shared.turned_ring.wait_until_full(at);
+      turns.wait();
+      if constexpr (kDim == 128) queries.template add<0, 64>(weights, shared.turned_v[at.stage]);
+      queries.template add<kDim - 64, 64 + 8>(weights, shared.turned_v[at.stage]);
+      shared.turned_ring.mark_empty(at);
+    }
+    turns.pass();
     queries.store(tile);
   }
 };

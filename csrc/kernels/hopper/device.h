@@ -11,12 +11,19 @@
   extern "C" __global__ __launch_bounds__(                                                         \
       threads, Kernel::kResident) void name(const __grid_constant__ Kernel::Arguments arguments) { \
     static_assert(Kernel::kThreads == (threads));                                                  \
+    follow_previous_kernel();                                                                      \
     Kernel::run(arguments);                                                                        \
   }
 
 namespace tr8 {
 
 constexpr int kWaveSize = 32;
+
+// Launches overlap the end of the kernel before them in the stream, which hides their latency. This waits until that
+// kernel's writes are visible, and lets the next launch begin in its turn.
+TR8_DEVICE void follow_previous_kernel() {
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
 
 TR8_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TR8_DEVICE uint32_t workgroup_index() { return blockIdx.x; }

@@ -16,14 +16,14 @@ class Gemm {
   static constexpr int kTileX = Spec.tile_x, kTileY = Spec.tile_y, kStages = Spec.stages, kCluster = Spec.cluster;
   static constexpr int kWarpgroups = Spec.waves_x, kMultiplyingWarps = 4 * kWarpgroups, kTurningWarps = 2;
   static constexpr Format kX = Spec.x_format, kY = Spec.y_format;
-  static constexpr bool kTransposedX = Spec.x_layout == Layout::transposed, kTurnY = Spec.y_layout == Layout::transposed;
+  static constexpr bool kTransposedX = Spec.x_layout == Layout::transposed,
+                        kTurnY = Spec.y_layout == Layout::transposed;
   static_assert(kTileX == kWarpgroups * kMmaRows && Spec.waves_y == 1 && Spec.tile_k == kTileK);
   static_assert(!kTurnY || (kTileY == 128 && kCluster == 1), "a transposed Y is one box");
 
   // wgmma keeps only some 13 bits of an fp8 sum. So by default it sums one stage at a time, into registers of its own,
   // which are then added in fp32. There is room for 128 columns of those.
   static constexpr bool kPromote = kX != Format::int8 && !Spec.fast_accum;
-  static constexpr int kMmaY = kPromote && kTileY > 128 ? 128 : kTileY;
 
   using Store = ResultStore<kTileY>;
   using Sums = Sum<kX>[kTileY / 2];
@@ -66,7 +66,7 @@ class Gemm {
 
     const int warp = warp_index();
     if (warp < 4) {
-      if constexpr (kWarpgroups > 1) shrink_registers<40>();
+      if constexpr (kTileY > 128) shrink_registers<40>();
       if (warp >= 2) {
         if constexpr (kTurnY) turn_y(p, shared, warp - 2);
       } else if (warp == 1) {
@@ -75,7 +75,7 @@ class Gemm {
         load_operands(arguments, shared);
       }
     } else {
-      if constexpr (kWarpgroups > 1) grow_registers<232>();
+      if constexpr (kTileY > 128) grow_registers<232>();
       multiply(arguments, shared, warp - 4);
     }
     if constexpr (kCluster > 1) sync_cluster();  // The others may still signal this workgroup's barriers.
@@ -99,7 +99,8 @@ class Gemm {
       for (int k = tile.k_begin; k < tile.k_end; k += kTileK, at.advance()) {
         Barrier& landed = shared.operands.claim(at, sizeof(Stage));
         Stage& stage = shared.stages[at.stage];
-        load_box(Box(arguments.maps[0], p.x.operand, tile.batch, kTransposedX ? k : x, kTransposedX ? x : k), &stage.x, landed);
+        load_box(Box(arguments.maps[0], p.x.operand, tile.batch, kTransposedX ? k : x, kTransposedX ? x : k), &stage.x,
+                 landed);
         load_box<kCluster>(Box(arguments.maps[1], p.y.operand, tile.batch, kTurnY ? k : y, kTurnY ? y : k),
                            stage.y.bytes + own_y * kTileK, landed);
       }
@@ -135,7 +136,8 @@ class Gemm {
       for (int k = tile.k_begin; k < tile.k_end; k += kTileK, from.advance(), to.advance()) {
         shared.operands.wait_until_full(from);
         shared.turned.ring.wait_until_empty(to);
-        transpose_tile<KOrder::natural, kTileY, kTurningWarps, 4>(shared.stages[from.stage].y, shared.turned.tiles[to.stage], warp);
+        transpose_tile<KOrder::natural, kTileY, kTurningWarps, 16>(shared.stages[from.stage].y,
+                                                                   shared.turned.tiles[to.stage], warp);
         shared.turned.ring.mark_full(to);
       }
     });
@@ -148,24 +150,28 @@ class Gemm {
     Cursor<TurnedY::kStages> turned_at;
     Cursor<1> affines_at;
     for_each_tile(p, [&](const GemmTile& tile) {
-      // While one warpgroup waits for its sums and loads its next fragments, the other has the matrix unit.
       Sums sums = {};
+      Fragments x;
+      shared.operands.wait_until_full(at);
+      load_x(x, shared.stages[at.stage], warp);
 #pragma unroll 1
-      for (int k = tile.k_begin; k < tile.k_end; k += kTileK, at.advance(), turned_at.advance()) {
-        shared.operands.wait_until_full(at);
-        const Stage& stage = shared.stages[at.stage];
-        Fragment x[kFragmentsPerTileK];
-#pragma unroll
-        for (int i = 0; i < kFragmentsPerTileK; ++i) x[i] = load_x(stage, warp * kFragmentRows, i * kMmaK);
+      for (int k = tile.k_begin; k < tile.k_end; k += kTileK, turned_at.advance()) {
+        const Cursor<kStages> current = at;
+        at.advance();
+        const Tile<kTileY>* y = &shared.stages[current.stage].y;
         if constexpr (kTurnY) {
           shared.turned.ring.wait_until_full(turned_at);
-          accumulate(sums, x, shared.turned.tiles[turned_at.stage], [&] {
-            shared.operands.mark_empty(at);
-            shared.turned.ring.mark_empty(turned_at);
-          });
-        } else {
-          accumulate(sums, x, stage.y, [&] { shared.operands.template mark_empty<kCluster>(at); });
+          y = &shared.turned.tiles[turned_at.stage];
         }
+        const auto wait_for_next = [&] {
+          if (k + kTileK < tile.k_end) shared.operands.wait_until_full(at);
+        };
+        const auto move_on = [&] {
+          load_x(x, shared.stages[at.stage], warp);  // After the last step these go unused.
+          shared.operands.template mark_empty<kCluster>(current);
+          if constexpr (kTurnY) shared.turned.ring.mark_empty(turned_at);
+        };
+        accumulate(sums, x, SharedOperand(y), wait_for_next, move_on);
       }
 
       typename Store::Results results;
@@ -178,41 +184,45 @@ class Gemm {
     store.finish();
   }
 
-  static TR8_DEVICE Fragment load_x(const Stage& stage, int first_x, int first_k) {
-    if constexpr (kTransposedX) {
-      return load_transposed<KOrder::natural>(stage.x, first_x, first_k);
-    } else {
-      return load_matrices<false>(fragment_address(stage.x, first_x, first_k));
+  static TR8_DEVICE void load_x(Fragments& x, const Stage& stage, int warp) {
+#pragma unroll
+    for (int i = 0; i < kFragmentsPerTileK; ++i) {
+      if constexpr (kTransposedX) {
+        x[i] = load_transposed<KOrder::natural>(stage.x, warp * kFragmentRows, i * kMmaK);
+      } else {
+        x[i] = load_matrices<false>(fragment_address(stage.x, warp * kFragmentRows, i * kMmaK));
+      }
     }
   }
 
-  // Adds one stage's products, and calls `release` as soon as they no longer need the stage.
-  template <class Release>
-  static TR8_DEVICE void accumulate(Sums& sums, Fragment (&x)[kFragmentsPerTileK], const Tile<kTileY>& y, Release release) {
-    const auto run_mmas = [&](auto& into, int first_y) {
-      pin(x);
-      mma_begin();
+  // Adds one stage's products. The matrix unit idles when both warpgroups are between products, so the way to the next
+  // stage is prepared early: `while_running` is called once the last product has begun, `when_read` once it has ended.
+  static TR8_DEVICE void accumulate(Sums& sums, Fragments& x, SharedOperand y, auto while_running, auto when_read) {
+    pin(x);
+    if constexpr (!kPromote) {
+      start_product<kX, kY>(sums, x, y, true);
+      while_running();
+      mma_wait<0>(sums);
+      when_read();
+    } else {
+      constexpr int kPartY = kTileY > 128 ? 128 : kTileY;
 #pragma unroll
-      for (int i = 0; i < kFragmentsPerTileK; ++i) mma<kX, kY>(into, x[i], SharedOperand(&y).at(first_y, i * kMmaK), !kPromote || i > 0);
-      mma_commit();
-      mma_wait<0>(into);
-      if (first_y + kMmaY == kTileY) release();
-    };
-    if constexpr (kPromote) {
+      for (int first_y = 0; first_y < kTileY; first_y += kPartY) {
+        const bool last = first_y + kPartY == kTileY;
+        float partial[kPartY / 2];
+        start_product<kX, kY>(partial, x, y.at(first_y, 0), false);
+        if (last) while_running();
+        mma_wait<0>(partial);
+        if (last) when_read();
 #pragma unroll
-      for (int first_y = 0; first_y < kTileY; first_y += kMmaY) {
-        float partial[kMmaY / 2];
-        run_mmas(partial, first_y);
-#pragma unroll
-        for (int i = 0; i < kMmaY / 2; ++i) sums[first_y / 2 + i] += partial[i];
+        for (int i = 0; i < kPartY / 2; ++i) sums[first_y / 2 + i] += partial[i];
         pin(sums);
       }
-    } else {
-      run_mmas(sums, 0);
     }
   }
 
-  static TR8_DEVICE void apply_epilogue(const GemmParams& p, const Shared& shared, int warp, const Sums& sums, typename Store::Results& results) {
+  static TR8_DEVICE void apply_epilogue(const GemmParams& p, const Shared& shared, int warp, const Sums& sums,
+                                        typename Store::Results& results) {
     if (kX == Format::int8 && p.out.format == Format::int32) {
 #pragma unroll
       for (int i = 0; i < kTileY / 2; ++i) results[i] = bit_cast<float>(sums[i]);
@@ -226,7 +236,8 @@ class Gemm {
                         affine(p.x, shared.x_scales, warp * kFragmentRows + fragment_row(g, 1))};
 #pragma unroll
     for (int i = 0; i < kTileY / 2; ++i) {
-      results[i] = finish(static_cast<float>(sums[i]), x[i / 2 % 2], affine(p.y, shared.y_scales, i / 4 * 8 + 2 * t + i % 2));
+      results[i] =
+          finish(static_cast<float>(sums[i]), x[i / 2 % 2], affine(p.y, shared.y_scales, i / 4 * 8 + 2 * t + i % 2));
     }
   }
 };

@@ -34,7 +34,9 @@ class ResultStore {
   }
 
  private:
-  TR8_DEVICE uint32_t own_x(int h) const { return thread_ / kWaveSize * kFragmentRows + fragment_row(thread_ / 4 % 8, h); }
+  TR8_DEVICE uint32_t own_x(int h) const {
+    return thread_ / kWaveSize * kFragmentRows + fragment_row(thread_ / 4 % 8, h);
+  }
   TR8_DEVICE uint32_t own_y(int j, int e) const { return 8 * j | 2 * (thread_ % 4) | e; }
 
   // One barrier a box is enough: whoever passes it knows that the other buffer has been read.
@@ -54,7 +56,8 @@ class ResultStore {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           if constexpr (AlongX) {
-            buffer.at<uint32_t>(own_y(j, i), own_x(0) / 2 * 4) = permute_bytes(narrow_pair<F>(four[i], four[2 + i]), 0, lower_x_first);
+            buffer.at<uint32_t>(own_y(j, i), own_x(0) / 2 * 4) =
+                permute_bytes(narrow_pair<F>(four[i], four[2 + i]), 0, lower_x_first);
           } else {
             buffer.at<uint32_t>(own_x(i), 2 * own_y(j, 0)) = narrow_pair<F>(four[2 * i], four[2 * i + 1]);
           }
@@ -73,18 +76,22 @@ class ResultStore {
   // Any type and strides. The buffer holds 32 values of y, and each takes two rows for its 64 words.
   TR8_DEVICE void by_threads(const GemmTile& tile, const Results& results) {
     constexpr int kBoxY = TileY < 32 ? TileY : 32, kRunsAlongX = kMmaRows / 4;
-    const auto word = [](Buffer& buffer, uint32_t x, uint32_t y) -> float& { return buffer.at<float>(x / 32 * 32 + y, x % 32 * 4); };
+    const auto word = [](Buffer& buffer, uint32_t x, uint32_t y) -> float& {
+      return buffer.at<float>(x / 32 * 32 + y, x % 32 * 4);
+    };
     const bool along_x = p_.out.row_stride <= p_.out.col_stride;
 #pragma unroll
     for (int first_y = 0; first_y < TileY; first_y += kBoxY) {
       Buffer& buffer = next_buffer();
 #pragma unroll
-      for (int i = 0; i < kBoxY / 2; ++i) word(buffer, own_x(i / 2 % 2), own_y(i / 4, i % 2)) = results[first_y / 2 + i];
+      for (int i = 0; i < kBoxY / 2; ++i)
+        word(buffer, own_x(i / 2 % 2), own_y(i / 4, i % 2)) = results[first_y / 2 + i];
       sync_warpgroup();
 #pragma unroll 1
       for (uint32_t run = thread_; run < kRunsAlongX * kBoxY; run += kWarpgroup) {
         // Neighbouring lanes go the way that the output is contiguous.
-        const int box_x = 4 * (along_x ? run % kRunsAlongX : run / kBoxY), box_y = along_x ? run / kRunsAlongX : run % kBoxY;
+        const int box_x = 4 * (along_x ? run % kRunsAlongX : run / kBoxY),
+                  box_y = along_x ? run / kRunsAlongX : run % kBoxY;
         const int x = tile.x + warpgroup_ * kMmaRows + box_x, y = tile.y + first_y + box_y;
         const float4 four = reinterpret_cast<float4&>(word(buffer, box_x, box_y));
         if (y >= p_.y.size) continue;

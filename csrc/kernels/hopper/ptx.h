@@ -45,7 +45,9 @@ TR8_DEVICE void fence_for_async_readers() { asm volatile("fence.proxy.async.shar
 class Barrier {
  public:
   TR8_DEVICE void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(address()), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(address()),
+                 "r"(arrivals)
+                 : "memory");
   }
 
   TR8_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
@@ -57,13 +59,18 @@ class Barrier {
   // Arrives at this barrier's twin in another workgroup of the cluster.
   TR8_DEVICE void arrive_at(int rank) {
     asm volatile(
-        "{.reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin];}" ::"r"(address()), "r"(rank)
+        "{.reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin];}" ::"r"(
+            address()),
+        "r"(rank)
         : "memory");
   }
 
   TR8_DEVICE void wait(uint32_t parity) {
-    asm volatile("{.reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra retry;}" ::"r"(address()), "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra retry;}" ::"r"(
+            address()),
+        "r"(parity)
+        : "memory");
   }
 
   TR8_DEVICE uint32_t address() const { return shared_address(&state_); }
@@ -92,17 +99,21 @@ struct Box {
 
   // A broadcast axis has size 1 in the map.
   TR8_DEVICE Box(const TensorMap& map, const View& view, Batch batch, int row, int col)
-      : map(&map), col(col), row(row), inner(view.inner_stride ? batch.inner : 0), outer(view.outer_stride ? batch.outer : 0) {}
+      : map(&map),
+        col(col),
+        row(row),
+        inner(view.inner_stride ? batch.inner : 0),
+        outer(view.outer_stride ? batch.outer : 0) {}
 };
 
 // Whatever lies outside the tensor arrives as zeros. Every workgroup of the cluster gets the box, and the signal.
 template <int Cluster = 1>
 TR8_DEVICE void load_box(const Box& box, void* to, Barrier& landed) {
-#define TR8_LOAD_BOX(modifier, mask)                                                                              \
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier             \
-               " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(shared_address(to)),                          \
-               "l"(box.map), "r"(box.col), "r"(box.row), "r"(box.inner), "r"(box.outer), "r"(landed.address()),   \
-               "h"(static_cast<uint16_t>((1 << Cluster) - 1))                                                     \
+#define TR8_LOAD_BOX(modifier, mask)                                                                            \
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier           \
+               " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(shared_address(to)),                        \
+               "l"(box.map), "r"(box.col), "r"(box.row), "r"(box.inner), "r"(box.outer), "r"(landed.address()), \
+               "h"(static_cast<uint16_t>((1 << Cluster) - 1))                                                   \
                : "memory")
   if constexpr (Cluster == 1) {
     TR8_LOAD_BOX("", "");
@@ -114,9 +125,11 @@ TR8_DEVICE void load_box(const Box& box, void* to, Barrier& landed) {
 
 // Whatever lies outside the tensor is dropped.
 TR8_DEVICE void store_box(const Box& box, const void* from) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5]; cp.async.bulk.commit_group;" ::"l"(box.map),
-               "r"(box.col), "r"(box.row), "r"(box.inner), "r"(box.outer), "r"(shared_address(from))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5]; "
+      "cp.async.bulk.commit_group;" ::"l"(box.map),
+      "r"(box.col), "r"(box.row), "r"(box.inner), "r"(box.outer), "r"(shared_address(from))
+      : "memory");
 }
 
 // Until the copy engine has read all that this thread asked it to store.
@@ -131,10 +144,10 @@ struct Fragment {
 template <bool Transpose>
 TR8_DEVICE Fragment load_matrices(uint32_t address) {
   Fragment f;
-#define TR8_LDMATRIX(modifier)                                                               \
+#define TR8_LDMATRIX(modifier)                                                                \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(f.words[0]), "=r"(f.words[1]), "=r"(f.words[2]), "=r"(f.words[3])      \
-               : "r"(address)                                                                \
+               : "=r"(f.words[0]), "=r"(f.words[1]), "=r"(f.words[2]), "=r"(f.words[3])       \
+               : "r"(address)                                                                 \
                : "memory")
   if constexpr (Transpose) {
     TR8_LDMATRIX(".trans");
@@ -146,7 +159,8 @@ TR8_DEVICE Fragment load_matrices(uint32_t address) {
 }
 
 TR8_DEVICE void store_matrices(uint32_t address, const Fragment& f) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(f.words[0]), "r"(f.words[1]), "r"(f.words[2]), "r"(f.words[3])
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(f.words[0]),
+               "r"(f.words[1]), "r"(f.words[2]), "r"(f.words[3])
                : "memory");
 }
 

@@ -1,4 +1,4 @@
-// Hands the stages of a circular buffer in shared memory from the warps that fill them to those that read them.
+// How warps hand things on: the stages of a circular buffer in shared memory, and turns at a busy unit.
 #pragma once
 
 #include "kernels/hopper/ptx.h"
@@ -56,6 +56,26 @@ struct Ring {
       if (lane_index() < Cluster) empty[at.stage].arrive_at(lane_index());
     }
   }
+};
+
+// Left alone, warpgroups that run the same loop fall into step, and then all want the same unit at the same time.
+// Taking turns at one stretch of the loop spreads them out. Each must take as many turns as the others.
+template <int Warpgroups>
+class Turns {
+ public:
+  TR8_DEVICE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == Warpgroups - 1) pass();
+  }
+  TR8_DEVICE ~Turns() {
+    if (warpgroup_ == 0) wait();
+  }
+
+  TR8_DEVICE void wait() const { sync_named(kFirstBarrier + warpgroup_, 2 * kWarpgroup); }
+  TR8_DEVICE void pass() const { arrive_named(kFirstBarrier + (warpgroup_ + 1) % Warpgroups, 2 * kWarpgroup); }
+
+ private:
+  static constexpr int kFirstBarrier = 4;  // Those below are each warpgroup's own.
+  int warpgroup_;
 };
 
 }  // namespace tr8::hopper

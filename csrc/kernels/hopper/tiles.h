@@ -1,7 +1,7 @@
 // 8-bit tiles in shared memory, and the moves from them to wgmma's A operand in either layout.
 //
-// A warp's Fragment is 16 rows by 32 of K. With g = lane / 4 and t = lane % 4, word 2c + h holds k = 16c + 4t ... + 3 of
-// row fragment_row(g, h). ldmatrix.trans moves pairs of bytes, so each lane gets two neighbouring rows:
+// A warp's Fragment is 16 rows by 32 of K. With g = lane / 4 and t = lane % 4, word 2c + h holds k = 16c + 4t ... + 3
+// of row fragment_row(g, h). ldmatrix.trans moves pairs of bytes, so each lane gets two neighbouring rows:
 //
 //   in the tile        ldmatrix.trans        prmt
 //   k0: r0 r1          k0r0 k0r1 k1r0 k1r1   k0r0 k1r0 k2r0 k3r0
@@ -17,6 +17,17 @@ namespace tr8::hopper {
 constexpr int kTileK = 128;
 constexpr int kFragmentRows = 16, kFragmentsPerTileK = kTileK / kMmaK;
 
+using Fragments = Fragment[kFragmentsPerTileK];
+
+// Starts sums = a * b + (add ? sums : 0) over a tile's whole K, as one group for mma_wait.
+template <Format FA, Format FB, int N>
+TR8_DEVICE void start_product(Sum<FA> (&sums)[N], const Fragments& a, SharedOperand b, bool add) {
+  mma_begin();
+#pragma unroll
+  for (int i = 0; i < kFragmentsPerTileK; ++i) mma<FA, FB>(sums, a[i], b.at(0, i * kMmaK), add || i > 0);
+  mma_commit();
+}
+
 // Lanes 16 to 31 take their two rows in the other order, which keeps the rows of each 8 x 16 matrix on different banks.
 TR8_DEVICE int fragment_row(int g, int h) { return 2 * g + (h ^ (g >> 2)); }
 
@@ -25,7 +36,9 @@ template <int Rows, int Width = 128>
 struct alignas(1024) Tile {
   char bytes[Rows * Width];
 
-  static TR8_DEVICE uint32_t offset(uint32_t row, uint32_t byte) { return row * Width + (byte ^ row % 8 * Width / 128 * 16); }
+  static TR8_DEVICE uint32_t offset(uint32_t row, uint32_t byte) {
+    return row * Width + (byte ^ row % 8 * Width / 128 * 16);
+  }
 
   TR8_DEVICE uint32_t address(int row, int byte) const { return shared_address(bytes) + offset(row, byte); }
 
@@ -72,16 +85,16 @@ TR8_DEVICE Fragment load_transposed(const Tile<kTileK, Width>& tile, int first_r
 // `Warps` warps share the work, with `InFlight` fragments at a time each.
 template <KOrder Order, int Rows, int Warps, int InFlight, int ToRows>
 TR8_DEVICE void transpose_tile(const Tile<kTileK>& from, Tile<ToRows>& to, int warp) {
-#pragma unroll 1
-  for (int row = warp * kFragmentRows; row < Rows; row += Warps * kFragmentRows) {
+  constexpr int kFragments = Rows / kFragmentRows / Warps * kFragmentsPerTileK;
+  const auto row = [&](int i) { return (i / kFragmentsPerTileK * Warps + warp) * kFragmentRows; };
+  const auto k = [](int i) { return i % kFragmentsPerTileK * kMmaK; };
 #pragma unroll
-    for (int k = 0; k < kTileK; k += InFlight * kMmaK) {
-      Fragment fragments[InFlight];
+  for (int first = 0; first < kFragments; first += InFlight) {
+    Fragment fragments[InFlight];
 #pragma unroll
-      for (int i = 0; i < InFlight; ++i) fragments[i] = load_transposed<Order>(from, row, k + i * kMmaK);
+    for (int i = 0; i < InFlight; ++i) fragments[i] = load_transposed<Order>(from, row(first + i), k(first + i));
 #pragma unroll
-      for (int i = 0; i < InFlight; ++i) store_matrices(fragment_address(to, row, k + i * kMmaK), fragments[i]);
-    }
+    for (int i = 0; i < InFlight; ++i) store_matrices(fragment_address(to, row(first + i), k(first + i)), fragments[i]);
   }
   fence_for_async_readers();
 }
