@@ -170,7 +170,7 @@ def test_operands_are_loaded_once(name):
     assert long.bytes_loaded - short.bytes_loaded == 1024 * sum(map(int, name.split("_")[-1].split("x")))
 
 
-@pytest.mark.parametrize("out_dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("out_dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("name", GEMMS)
 def test_results_are_stored_16_bytes_a_lane(name, out_dtype):
     mnemonics = count_gemm(name, 128, out_dtype=out_dtype).instructions

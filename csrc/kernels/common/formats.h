@@ -74,8 +74,9 @@ struct alignas(N* size_of(F) < 16 ? N * size_of(F) : 16) Packed {
       *reinterpret_cast<Packed*>(address) = *this;
       return;
     }
+    // Backwards: if both paths end with the same element, clang shares that store and breaks up the wide one for it.
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
+    for (int i = N - 1; i >= 0; --i) {
       if (i < count) *reinterpret_cast<Bits<F>*>(address + i * stride) = (*this)[i];
     }
   }
