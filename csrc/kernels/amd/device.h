@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/common/params.h"
 
@@ -48,13 +49,11 @@ TR8_DEVICE float widen(uint32_t bits) {
 // Rounds two values to nearest even, `low` in the low bits. The 8-bit formats saturate, and int8 turns a NaN into 0.
 template <Format F>
 TR8_DEVICE uint32_t narrow_pair(float low, float high) {
-  using Floats = float __attribute__((ext_vector_type(2)));
-  if constexpr (F == Format::bf16) {
-    return __builtin_bit_cast(uint32_t,
-                              __builtin_convertvector(Floats{low, high}, __bf16 __attribute__((ext_vector_type(2)))));
-  } else if constexpr (F == Format::fp16) {
-    return __builtin_bit_cast(uint32_t,
-                              __builtin_convertvector(Floats{low, high}, _Float16 __attribute__((ext_vector_type(2)))));
+  if constexpr (size_of(F) == 2) {
+    using Floats = float __attribute__((ext_vector_type(2)));
+    using Half = std::conditional_t<F == Format::bf16, __bf16, _Float16>;
+    using Halves = Half __attribute__((ext_vector_type(2)));
+    return __builtin_bit_cast(uint32_t, __builtin_convertvector(Floats{low, high}, Halves));
   } else if constexpr (F == Format::e4m3) {
     return __builtin_amdgcn_cvt_pk_fp8_f32(saturate(low, 448), saturate(high, 448), 0, false) & 0xffff;
   } else if constexpr (F == Format::e5m2) {
