@@ -109,6 +109,7 @@ std::optional<TensorMap> out_map(const GemmParams& p) {
   const bool along_x = p.out.row_stride == 2;
   const TensorMap map = along_x ? TensorMap{transposed(p.out), p.batch, p.y.size, p.x.size, kStoreBox}
                                 : TensorMap{p.out, p.batch, p.x.size, p.y.size, kStoreBox};
+  if (along_x && p.y.bias.data != nullptr) return std::nullopt;  // Rare, so the kernel has no fast way for it.
   const View& out = map.view;
   const auto low_bits = reinterpret_cast<intptr_t>(out.data) | out.outer_stride | out.inner_stride | out.row_stride |
                         int64_t{2} * map.cols;

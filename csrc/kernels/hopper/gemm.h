@@ -1,11 +1,11 @@
 // The persistent GEMM of sm_90a.
 //
 // X always passes through registers on its way to wgmma, so that its layout costs nothing (tiles.h). Y is read from
-// shared memory. The first warpgroup serves the others: one thread drives the copy engine, one warp fetches scales and
-// bias, and two warps turn Y round if it is transposed too.
+// shared memory. The first warpgroup serves the others: one thread drives the copy engine, and the other warps fetch
+// scales and bias, or turn Y round if it is transposed too.
 #pragma once
 
-#include "kernels/common/epilogue.h"
+#include "kernels/hopper/gemm_epilogue.h"
 #include "kernels/hopper/gemm_store.h"
 #include "kernels/hopper/ring.h"
 
@@ -26,6 +26,7 @@ class Gemm {
   static constexpr bool kPromote = kX != Format::int8 && !Spec.fast_accum;
 
   using Store = ResultStore<kTileY>;
+  using Affines = TileAffines<kTileX, kTileY>;
   using Sums = Sum<kX>[kTileY / 2];
 
   struct Stage {
@@ -42,10 +43,8 @@ class Gemm {
   struct Shared {
     Stage stages[kStages];
     typename Store::Buffer results[kWarpgroups][2];
-    // Only one side has a bias, and the largest tile has no room for a second.
-    float x_scales[kTileX], y_scales[kTileY], biases[kTileX > kTileY ? kTileX : kTileY];
     Ring<kStages> operands;
-    Ring<1> affines;
+    Affines affines;
     std::conditional_t<kTurnY, TurnedY, char> turned;
   };
 
@@ -59,7 +58,7 @@ class Gemm {
     const GemmParams& p = arguments.params;
     if (thread_index() == 0) {
       shared.operands.init(1, kMultiplyingWarps * kCluster);
-      shared.affines.init(1, kMultiplyingWarps);
+      shared.affines.ring.init(Affines::kPieces, kMultiplyingWarps);
       if constexpr (kTurnY) shared.turned.ring.init(kTurningWarps, kMultiplyingWarps);
     }
     kCluster > 1 ? sync_cluster() : sync_workgroup();
@@ -67,10 +66,10 @@ class Gemm {
     const int warp = warp_index();
     if (warp < 4) {
       if constexpr (kTileY > 128) shrink_registers<40>();
-      if (warp >= 2) {
+      if (kTurnY && warp >= 2) {
         if constexpr (kTurnY) turn_y(p, shared, warp - 2);
-      } else if (warp == 1) {
-        load_scales_and_bias(p, shared);
+      } else if (warp >= 1) {
+        fetch_affines(p, shared, warp - 1);
       } else if (lane_index() == 0) {
         load_operands(arguments, shared);
       }
@@ -107,24 +106,12 @@ class Gemm {
     });
   }
 
-  static TR8_DEVICE void load_scales_and_bias(const GemmParams& p, Shared& shared) {
+  static TR8_DEVICE void fetch_affines(const GemmParams& p, Shared& shared, int warp) {
+    constexpr int kWarps = kTurnY ? 1 : 3;
     Cursor<1> at;
     for_each_tile(p, [&](const GemmTile& tile) {
-      const auto load_side = [&](const GemmSide& side, int first, int count, float* scales) {
 #pragma unroll 1
-        for (int index = 2 * lane_index(); index < count; index += 2 * kWaveSize) {
-          Affine two[2];
-          load_affines(side, tile.batch, two, [&](int i) { return first + index + i; });
-          for (int i = 0; i < 2; ++i) {
-            scales[index + i] = two[i].scale;
-            if (side.bias.data != nullptr) shared.biases[index + i] = two[i].bias;
-          }
-        }
-      };
-      shared.affines.wait_until_empty(at);
-      load_side(p.x, tile.x, kTileX, shared.x_scales);
-      load_side(p.y, tile.y, kTileY, shared.y_scales);
-      shared.affines.mark_full(at);
+      for (int piece = warp; piece < Affines::kPieces; piece += kWarps) shared.affines.fetch(p, tile, piece, at);
       at.advance();
     });
   }
@@ -150,12 +137,14 @@ class Gemm {
     Cursor<TurnedY::kStages> turned_at;
     Cursor<1> affines_at;
     for_each_tile(p, [&](const GemmTile& tile) {
+      int k_left = p.splits == 1 ? p.k : tile.k_end - tile.k_begin;  // Spares the usual case the tile's divisions.
       Sums sums = {};
       Fragments x;
       shared.operands.wait_until_full(at);
       load_x(x, shared.stages[at.stage], warp);
 #pragma unroll 1
-      for (int k = tile.k_begin; k < tile.k_end; k += kTileK, turned_at.advance()) {
+      do {
+        k_left -= kTileK;
         const Cursor<kStages> current = at;
         at.advance();
         const Tile<kTileY>* y = &shared.stages[current.stage].y;
@@ -164,7 +153,7 @@ class Gemm {
           y = &shared.turned.tiles[turned_at.stage];
         }
         const auto wait_for_next = [&] {
-          if (k + kTileK < tile.k_end) shared.operands.wait_until_full(at);
+          if (k_left > 0) shared.operands.wait_until_full(at);
         };
         const auto move_on = [&] {
           load_x(x, shared.stages[at.stage], warp);  // After the last step these go unused.
@@ -172,16 +161,21 @@ class Gemm {
           if constexpr (kTurnY) shared.turned.ring.mark_empty(turned_at);
         };
         accumulate(sums, x, SharedOperand(y), wait_for_next, move_on);
-      }
+        turned_at.advance();
+      } while (k_left > 0);
 
-      typename Store::Results results;
-      shared.affines.wait_until_full(affines_at);
-      apply_epilogue(p, shared, warp, sums, results);
-      shared.affines.mark_empty(affines_at);
+      shared.affines.ring.wait_until_full(affines_at);
+      store.store(GemmTile{shared.affines.position}, [&]<bool BiasAlongY, int N>(int first_y, float (&results)[N]) {
+        if (kX == Format::int8 && BiasAlongY && p.out.format == Format::int32) {
+#pragma unroll
+          for (int i = 0; i < N; ++i) results[i] = bit_cast<float>(sums[first_y / 2 + i]);
+        } else {
+          shared.affines.template apply<BiasAlongY>(p, warp, first_y, sums + first_y / 2, results);
+        }
+      });
+      shared.affines.ring.mark_empty(affines_at);
       affines_at.advance();
-      store.store(tile, results);
     });
-    store.finish();
   }
 
   static TR8_DEVICE void load_x(Fragments& x, const Stage& stage, int warp) {
@@ -218,26 +212,6 @@ class Gemm {
         for (int i = 0; i < kPartY / 2; ++i) sums[first_y / 2 + i] += partial[i];
         pin(sums);
       }
-    }
-  }
-
-  static TR8_DEVICE void apply_epilogue(const GemmParams& p, const Shared& shared, int warp, const Sums& sums,
-                                        typename Store::Results& results) {
-    if (kX == Format::int8 && p.out.format == Format::int32) {
-#pragma unroll
-      for (int i = 0; i < kTileY / 2; ++i) results[i] = bit_cast<float>(sums[i]);
-      return;
-    }
-    const auto affine = [&](const GemmSide& side, const float* scales, int index) {
-      return Affine{scales[index], side.bias.data != nullptr ? shared.biases[index] : 0};
-    };
-    const int g = lane_index() / 4, t = lane_index() % 4;
-    const Affine x[] = {affine(p.x, shared.x_scales, warp * kFragmentRows + fragment_row(g, 0)),
-                        affine(p.x, shared.x_scales, warp * kFragmentRows + fragment_row(g, 1))};
-#pragma unroll
-    for (int i = 0; i < kTileY / 2; ++i) {
-      results[i] =
-          finish(static_cast<float>(sums[i]), x[i / 2 % 2], affine(p.y, shared.y_scales, i / 4 * 8 + 2 * t + i % 2));
     }
   }
 };
