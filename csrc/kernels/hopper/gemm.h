@@ -24,6 +24,7 @@ class Gemm {
   // wgmma keeps only some 13 bits of an fp8 sum. So by default it sums one stage at a time, into registers of its own,
   // which are then added in fp32. There is room for 128 columns of those.
   static constexpr bool kPromote = kX != Format::int8 && !Spec.fast_accum;
+  static constexpr int kProductY = kPromote && kTileY > 128 ? 128 : kTileY;
 
   using Store = ResultStore<kTileY>;
   using Affines = TileAffines<kTileX, kTileY>;
@@ -65,7 +66,7 @@ class Gemm {
 
     const int warp = warp_index();
     if (warp < 4) {
-      if constexpr (kTileY > 128) shrink_registers<40>();
+      if constexpr (kTileY > 128) shrink_registers<kPromote ? 24 : 40>();
       if (kTurnY && warp >= 2) {
         if constexpr (kTurnY) turn_y(p, shared, warp - 2);
       } else if (warp >= 1) {
@@ -74,7 +75,7 @@ class Gemm {
         load_operands(arguments, shared);
       }
     } else {
-      if constexpr (kTileY > 128) grow_registers<232>();
+      if constexpr (kTileY > 128) grow_registers<kPromote ? 240 : 232>();
       multiply(arguments, shared, warp - 4);
     }
     if constexpr (kCluster > 1) sync_cluster();  // The others may still signal this workgroup's barriers.
@@ -95,6 +96,7 @@ class Gemm {
     Cursor<kStages> at;
     for_each_tile(p, [&](const GemmTile& tile) {
       const int x = tile.x, y = tile.y + own_y;
+#pragma unroll 1
       for (int k = tile.k_begin; k < tile.k_end; k += kTileK, at.advance()) {
         Barrier& landed = shared.operands.claim(at, sizeof(Stage));
         Stage& stage = shared.stages[at.stage];
@@ -130,39 +132,94 @@ class Gemm {
     });
   }
 
+  // A multiplying warp's way through the stages.
+  struct Reader {
+    Shared& shared;
+    int warp;
+    Cursor<kStages> at;
+    Cursor<TurnedY::kStages> turned_at;
+
+    TR8_DEVICE void sum(int k, Sums& sums) {
+      Fragments even, odd;
+      shared.operands.wait_until_full(at);
+      load_x(even);
+#pragma unroll 1
+      while (step(k, sums, even, odd) && step(k, sums, odd, even)) {
+      }
+    }
+
+    // Adds one stage's products, and says whether K goes on. One warpgroup's product must cover all that the other does
+    // between two of its own, so the next stage's X is fetched while this one's products run.
+    TR8_DEVICE bool step(int& k_left, Sums& sums, Fragments& x, Fragments& next_x) {
+      const Cursor<kStages> current = at;
+      const SharedOperand y = wait_for_y();
+      at.advance();
+      k_left -= kTileK;
+#pragma unroll
+      for (int first_y = 0; first_y < kTileY; first_y += kProductY) {
+        const bool first = first_y == 0, last = first_y + kProductY == kTileY;
+        float partial[kProductY / 2];
+        if constexpr (kPromote) {
+          start_product<kX, kY>(partial, x, y.at(first_y, 0), false);
+        } else {
+          start_product<kX, kY>(sums, x, y, true);
+        }
+        if (first && k_left > 0) shared.operands.wait_until_full(at);
+        if (last) load_x(next_x);  // After the last step these go unused.
+        if constexpr (kPromote) {
+          mma_wait<0>(partial);
+        } else {
+          mma_wait<0>(sums);
+        }
+        if (last) release(current);
+        if constexpr (kPromote) {
+#pragma unroll
+          for (int i = 0; i < kProductY / 2; ++i) sums[first_y / 2 + i] += partial[i];
+          pin(sums);
+        }
+      }
+      return k_left > 0;
+    }
+
+    TR8_DEVICE void load_x(Fragments& x) const {
+      const auto& tile = shared.stages[at.stage].x;
+#pragma unroll
+      for (int i = 0; i < kFragmentsPerTileK; ++i) {
+        if constexpr (kTransposedX) {
+          x[i] = load_transposed<KOrder::natural>(tile, warp * kFragmentRows, i * kMmaK);
+        } else {
+          x[i] = load_matrices<false>(fragment_address(tile, warp * kFragmentRows, i * kMmaK));
+        }
+      }
+      pin(x);
+    }
+
+    TR8_DEVICE SharedOperand wait_for_y() const {
+      if constexpr (kTurnY) {
+        shared.turned.ring.wait_until_full(turned_at);
+        return SharedOperand(&shared.turned.tiles[turned_at.stage]);
+      } else {
+        return SharedOperand(&shared.stages[at.stage].y);
+      }
+    }
+
+    TR8_DEVICE void release(Cursor<kStages> stage) {
+      shared.operands.template mark_empty<kCluster>(stage);
+      if constexpr (kTurnY) {
+        shared.turned.ring.mark_empty(turned_at);
+        turned_at.advance();
+      }
+    }
+  };
+
   static TR8_DEVICE void multiply(const Arguments& arguments, Shared& shared, int warp) {
     const GemmParams& p = arguments.params;
     Store store(p, arguments.maps[2], shared.results[warp / 4], warp / 4);
-    Cursor<kStages> at;
-    Cursor<TurnedY::kStages> turned_at;
+    Reader reader{shared, warp};
     Cursor<1> affines_at;
     for_each_tile(p, [&](const GemmTile& tile) {
-      int k_left = p.splits == 1 ? p.k : tile.k_end - tile.k_begin;  // Spares the usual case the tile's divisions.
       Sums sums = {};
-      Fragments x;
-      shared.operands.wait_until_full(at);
-      load_x(x, shared.stages[at.stage], warp);
-#pragma unroll 1
-      do {
-        k_left -= kTileK;
-        const Cursor<kStages> current = at;
-        at.advance();
-        const Tile<kTileY>* y = &shared.stages[current.stage].y;
-        if constexpr (kTurnY) {
-          shared.turned.ring.wait_until_full(turned_at);
-          y = &shared.turned.tiles[turned_at.stage];
-        }
-        const auto wait_for_next = [&] {
-          if (k_left > 0) shared.operands.wait_until_full(at);
-        };
-        const auto move_on = [&] {
-          load_x(x, shared.stages[at.stage], warp);  // After the last step these go unused.
-          shared.operands.template mark_empty<kCluster>(current);
-          if constexpr (kTurnY) shared.turned.ring.mark_empty(turned_at);
-        };
-        accumulate(sums, x, SharedOperand(y), wait_for_next, move_on);
-        turned_at.advance();
-      } while (k_left > 0);
+      reader.sum(p.splits == 1 ? p.k : tile.k_end - tile.k_begin, sums);  // Spares the usual case the tile's divisions.
 
       shared.affines.ring.wait_until_full(affines_at);
       store.store(GemmTile{shared.affines.position}, [&]<bool BiasAlongY, int N>(int first_y, float (&results)[N]) {
@@ -176,43 +233,6 @@ class Gemm {
       shared.affines.ring.mark_empty(affines_at);
       affines_at.advance();
     });
-  }
-
-  static TR8_DEVICE void load_x(Fragments& x, const Stage& stage, int warp) {
-#pragma unroll
-    for (int i = 0; i < kFragmentsPerTileK; ++i) {
-      if constexpr (kTransposedX) {
-        x[i] = load_transposed<KOrder::natural>(stage.x, warp * kFragmentRows, i * kMmaK);
-      } else {
-        x[i] = load_matrices<false>(fragment_address(stage.x, warp * kFragmentRows, i * kMmaK));
-      }
-    }
-  }
-
-  // Adds one stage's products. The matrix unit idles when both warpgroups are between products, so the way to the next
-  // stage is prepared early: `while_running` is called once the last product has begun, `when_read` once it has ended.
-  static TR8_DEVICE void accumulate(Sums& sums, Fragments& x, SharedOperand y, auto while_running, auto when_read) {
-    pin(x);
-    if constexpr (!kPromote) {
-      start_product<kX, kY>(sums, x, y, true);
-      while_running();
-      mma_wait<0>(sums);
-      when_read();
-    } else {
-      constexpr int kPartY = kTileY > 128 ? 128 : kTileY;
-#pragma unroll
-      for (int first_y = 0; first_y < kTileY; first_y += kPartY) {
-        const bool last = first_y + kPartY == kTileY;
-        float partial[kPartY / 2];
-        start_product<kX, kY>(partial, x, y.at(first_y, 0), false);
-        if (last) while_running();
-        mma_wait<0>(partial);
-        if (last) when_read();
-#pragma unroll
-        for (int i = 0; i < kPartY / 2; ++i) sums[first_y / 2 + i] += partial[i];
-        pin(sums);
-      }
-    }
   }
 };
 
