@@ -30,7 +30,7 @@ extension = CppExtension(
     include_dirs=[str(packs.ROOT / "csrc"), str(packs.BUILD / "include"), pybind11.get_include()],
     # setuptools links only if a file that it knows of has changed.
     depends=[*map(str, Path("csrc").rglob("*.h")), *map(str, Path("tools").glob("*.py"))],
-    extra_compile_args=["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-DTORCH_TARGET_VERSION=0x020b000000000000"],
+    extra_compile_args=["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", packs.TORCH_TARGET],
 )
 # The stable ABI lives in this one library; linking no other lets one build serve every later PyTorch.
 extension.libraries = ["torch_cpu", "dl"]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tr8
-from reference import assert_attention, laid_out, random_8bit, spread
+from reference import assert_attention, assert_within, laid_out, random_8bit, spread
 from targets import E4M3, FORMAT_NAMES, INT8
 
 
@@ -92,6 +92,17 @@ def test_scales_of_any_sign(target, softmax_scale, key_scales):
     q, k, v = operands(E4M3, 1, 2, 2, 40, 300, 64)
     scales = scale_for(q, 40) - 1, scale_for(k, 300 if key_scales else 1) - 1, -scale_for(v)
     check(target, (q, k, v), scales, softmax_scale=softmax_scale, causal=True)
+    target.assert_ran("attention_*", portable="attention")
+
+
+@pytest.mark.parametrize("softmax_scale", [0.3, 1234.567, 1.234567e9, 1.234567e25])
+def test_logits_of_any_size(target, softmax_scale):
+    q, k, v = operands(INT8, 1, 1, 1, 70, 400, 64)
+    k[:, :, 200:] = k[:, :, :200]  # Each query's best key has a twin in another block.
+    out = target.run(tr8.attention, q, k, v, softmax_scale=softmax_scale, out_dtype=torch.float32)
+    scores = q.double() @ k.double().mT
+    weights = ((scores - scores.amax(-1, keepdim=True)) * softmax_scale).softmax(-1)
+    assert_within(out, weights @ v.double(), 2**-4 * (1 - 2 * weights.amax(-1, keepdim=True)) * 8 + 2**-9)
     target.assert_ran("attention_*", portable="attention")
 
 

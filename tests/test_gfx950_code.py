@@ -151,7 +151,8 @@ def count_attention(name, keys):
     _, qk_format, dim, config, *key_scales = name.split("_")
     queries, dim = int(config.split("x")[0]), int(dim[1:])
     q, k = (random_8bit((1, 1, length, dim), DTYPES[qk_format]) for length in (queries, keys))
-    k_scale = torch.rand(1, 1, keys if key_scales else 1, 1)
+    # Logits of about 1, as models have. Those in the thousands take a longer way through the softmax.
+    k_scale = torch.rand(1, 1, keys if key_scales else 1, 1) / q.float().var()
     return count(name, tr8.attention, q, k, random_8bit(k.shape, E4M3), k_scale=k_scale)
 
 

@@ -40,6 +40,13 @@ def test_an_offset_in_the_keys_costs_no_accuracy(target, dtype):
     assert "attention" in target.kernels[-1]
 
 
+def test_the_largest_fp16_keys_stay_finite(target):
+    q, k, v = inputs(4, 8, torch.float16, kv_heads=4)
+    k[..., 0], k[..., 0, 0], q[..., 0] = -60000, 60000, 1
+    assert_close_to_pytorch(target.run(tr8.scaled_dot_product_attention, q.abs(), k, v, force=True), q.abs(), k, v)
+    assert "attention" in target.kernels[-1]
+
+
 @pytest.mark.parametrize("mask", [None, torch.tensor([True, False] * 4)[None]])
 def test_short_or_masked_calls_go_to_pytorch(target, mask):
     arguments = (*inputs(8, 8, kv_heads=4), mask)

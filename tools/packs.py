@@ -17,6 +17,7 @@ from tools.table import TABLE
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 PACKS = ROOT / "python" / "tr8" / "packs"
+TORCH_TARGET = "-DTORCH_TARGET_VERSION=0x020b000000000000"  # The stable ABI of PyTorch 2.11.
 INCLUDE = ["-std=c++20", f"-I{ROOT / 'csrc'}"]
 
 
@@ -39,7 +40,7 @@ def compiler_flags(target: str) -> list[str]:
         device_only = ["--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc"]
         return [*INCLUDE, "-O3", "-x", "hip", f"--offload-arch={target}", *device_only, "-Wall"]
     architecture = f"-gencode=arch={target.replace('sm', 'compute')},code={target}"
-    return [*INCLUDE, "-O3", "-x", "cu", architecture, "-cubin", "--expt-relaxed-constexpr", "-Xptxas=--warn-on-spills"]
+    return [*INCLUDE, "-O3", "-x", "cu", architecture, "-cubin", "--expt-relaxed-constexpr"]
 
 
 def write_if_changed(path: Path, text: str) -> None:
@@ -75,13 +76,14 @@ def build_pack(target: str, compiler: str) -> None:
         f"  description = {target} listing of $in",
     ]
     for kernel in TABLE[target]:
-        stem = os.path.relpath(PACKS / target / kernel.name, BUILD / target)
+        stem = f"pack/{kernel.name}"
         lines.append(f"build {stem}.{'hsaco' if is_amd(target) else 'cubin'}: compile {kernel.name}.cpp")
         if is_amd(target):
             lines.append(f"build {stem}.listing: list {stem}.hsaco | ../../tools/listing.py")
     write_if_changed(BUILD / target / "build.ninja", "\n".join(lines) + "\n")
-    for arguments in [], ["--quiet", "-t", "cleandead"]:
-        subprocess.run(["ninja", "-C", BUILD / target, *arguments], check=True)
+    subprocess.run(["ninja"], cwd=BUILD / target, check=True)
+    subprocess.run(["ninja", "-t", "cleandead"], cwd=BUILD / target, check=True, stdout=subprocess.DEVNULL)
+    shutil.copytree(BUILD / target / "pack", PACKS / target)
 
 
 def build_packs() -> None:
@@ -89,6 +91,7 @@ def build_packs() -> None:
     if unknown := set(asked) - {*TABLE, "none"}:
         raise SystemExit(f"TR8_TARGETS names {', '.join(sorted(unknown))}; the targets are {', '.join(TABLE)}")
     write_sources()
+    shutil.rmtree(PACKS, ignore_errors=True)  # A pack that is skipped now may no longer match the sources.
     report = []
     for target in TABLE:
         compiler = find_compiler(target)

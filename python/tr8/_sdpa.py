@@ -7,8 +7,9 @@ from torch import Tensor
 from tr8._functional import attention, quantize
 from tr8._runtime import has_kernels
 
-_SHORTEST_THAT_PAYS = 4096  # Queries and keys. Below it, quantizing costs more than the faster products save.
-_LARGEST_HEAD = 128
+# Otherwise quantizing costs more than the faster products save, on an H100 (docs/performance.md).
+_SHORTEST_THAT_PAYS = 8192
+_HEAD_THAT_PAYS = 128
 
 _library = torch.library.Library("tr8", "FRAGMENT")
 _library.define(
@@ -36,7 +37,9 @@ def _quantized(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale
     if is_causal:  # PyTorch aligns the mask top-left, so no query sees these keys.
         key, value = key[:, :, : query.shape[2]], value[:, :, : query.shape[2]]
     # Real keys share a large offset. Softmax ignores it, and without it int8's range goes to what differs.
-    k, k_scale = quantize(key - key.mean(2, keepdim=True), torch.int8)
+    # Half the difference cannot overflow, and the softmax's scale makes up for it.
+    k, k_scale = quantize(key.lerp(-key.mean(2, keepdim=True), 0.5), torch.int8)
+    scale = 2 * (query.shape[3] ** -0.5 if scale is None else scale)
     v, v_scale = quantize(value, torch.float8_e4m3fn, (-1, 1))
 
     def attend(rows: Tensor, causal: bool) -> Tensor:
@@ -74,7 +77,7 @@ def _implementation(
 
 def _pays(query: Tensor, key: Tensor, value: Tensor) -> bool:
     long_enough = min(query.shape[2], key.shape[2]) >= _SHORTEST_THAT_PAYS
-    return has_kernels(query.device) and long_enough and max(query.shape[3], value.shape[3]) <= _LARGEST_HEAD
+    return has_kernels(query.device) and long_enough and query.shape[3] == value.shape[3] == _HEAD_THAT_PAYS
 
 
 _library.impl("scaled_dot_product_attention", _implementation, "CompositeImplicitAutograd")

@@ -74,7 +74,7 @@ class Attention {
       score(products, stage, scores);
       negate_if(softmax.negated(), scores);
       if (visible_keys(p, first_query) - first_key < Spec.tile_keys) mask(scores, visible_keys(p, query) - first_key);
-      rescale(sums, softmax.advance(largest(scores)));
+      rescale(sums, softmax.advance(largest(scores), [&](float amount) { subtract(scores, amount); }));
       Weights weights;
       weigh(softmax, scores, weights);
 
@@ -240,6 +240,11 @@ class Attention {
       for (int i = 0; i < Shape::kSums; ++i) most = maximum(most, block[i]);
     }
     return maximum_of_halves(most);
+  }
+
+  static TR8_DEVICE void subtract(Scores& scores, float amount) {
+#pragma unroll
+    for (auto& block : scores) block -= amount;
   }
 
   static TR8_DEVICE void rescale(Sums& sums, float factor) {

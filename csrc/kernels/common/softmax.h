@@ -46,16 +46,25 @@ class OnlineSoftmax {
   TR8_DEVICE bool negated() const { return negated_; }
 
   // Moves on to a block with this largest score. Returns what the sums over earlier blocks must be multiplied by.
-  TR8_DEVICE float advance(float largest_score) {
-    const float largest = largest_score * factor_;
-    peak_ = max_number(peak_, largest);
-    const float previous = reference_;
-    reference_ = max_number(largest, peak_ - kReach) - kLog2LargestWeight;
-    return fast_exp2(previous - reference_);
+  // `subtract(amount)` must take that off each of the block's scores.
+  TR8_DEVICE float advance(float largest_score, auto subtract) {
+    const float drop = (reference_ - largest_score) * factor_;
+    const bool negligible = below_peak_ + drop > kReach;
+    if (!negligible) {
+      reference_ = largest_score;
+      below_peak_ = max_number(below_peak_ + drop, 0);
+    }
+    offset_ = multiply_add(-reference_, factor_, kLog2LargestWeight);
+    // Folding the subtraction into the offset saves an instruction a score, but the offset's rounding grows with it.
+    if (__builtin_expect(__builtin_fabsf(offset_) > kLargestOffset, false)) {
+      subtract(reference_);
+      offset_ = kLog2LargestWeight;
+    }
+    return negligible ? 1 : fast_exp2(drop);
   }
 
   // In [0, 256], and 0 for a score of minus infinity.
-  TR8_DEVICE float weight(float score) const { return fast_exp2(multiply_add(score, factor_, -reference_)); }
+  TR8_DEVICE float weight(float score) const { return fast_exp2(multiply_add(score, factor_, offset_)); }
 
   // A query that saw no key gives 0.
   static TR8_DEVICE float normalizer(float total_weight) { return total_weight == 0 ? 0 : 1 / total_weight; }
@@ -63,10 +72,13 @@ class OnlineSoftmax {
  private:
   static constexpr float kLog2E = 1.4426950408889634F;
   static constexpr float kLog2LargestWeight = 8;
-  static constexpr float kReach = 32;  // How far the reference may fall below the peak; keeps the sums finite.
+  static constexpr float kLargestOffset = 4096;
+  static constexpr float kReach = 32;  // How far below the peak the reference follows; keeps the sums finite.
 
-  float factor_;  // From a score to its logit, in base 2.
-  float peak_ = -FLT_MAX, reference_ = -FLT_MAX;
+  float factor_;                // From a score to its logit, in base 2.
+  float reference_ = -FLT_MAX;  // The score that has the largest weight.
+  float below_peak_ = 0;        // How far its logit is below the largest so far.
+  float offset_;
   bool negated_;
 };
 

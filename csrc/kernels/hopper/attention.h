@@ -156,7 +156,7 @@ class Attention {
 #pragma unroll
           for (int i = 0; i < kKeys / 4; ++i) {
             float& score = scores[i / 2 * 4 + 2 * h + i % 2];
-            score = i / 2 * 8 + i % 2 < visible ? score * sign : -INFINITY;
+            score = i / 2 * 8 + i % 2 < visible ? score * sign : -__builtin_huge_valf();
           }
         }
       }
@@ -172,9 +172,14 @@ class Attention {
       }
     }
 
-    TR8_DEVICE void weigh(const Scores& scores, const float (&largest)[2], Fragments& weights) {
+    TR8_DEVICE void weigh(Scores& scores, const float (&largest)[2], Fragments& weights) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) rescale[h] = softmax[h].advance(largest[h]);
+      for (int h = 0; h < 2; ++h) {
+        rescale[h] = softmax[h].advance(largest[h], [&](float amount) {
+#pragma unroll
+          for (int i = 0; i < kKeys / 4; ++i) scores[i / 2 * 4 + 2 * h + i % 2] -= amount;
+        });
+      }
 #pragma unroll
       for (int word = 0; word < kKeys / 8; ++word) {
         const int h = word % 2;
