@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -111,8 +111,8 @@ def attention(batch: int, heads: int, kv_heads: int, tokens: int, dim: int, caus
     contenders = {
         "bf16 cuDNN": case(BF16, BF16, cudnn),
         "tr8, fp8": case(FP8, FP8, ours),
-        "tr8, int8, scales per head": case(INT8, FP8, partial(ours, **scales(1))),  # type: ignore[arg-type]
-        "tr8, int8, scales per token": case(INT8, FP8, partial(ours, **scales(tokens))),  # type: ignore[arg-type]
+        "tr8, int8, scales per head": case(INT8, FP8, partial(ours, **scales(1))),
+        "tr8, int8, scales per token": case(INT8, FP8, partial(ours, **scales(tokens))),
         "tr8 from bf16, quantization included": case(BF16, BF16, forced),
     }
     operations = 4 * batch * heads * tokens * tokens * dim / (2 if causal else 1)
@@ -153,7 +153,7 @@ def host_times() -> dict[str, dict[str, str]]:
     return {mode.__name__: mode()(host_time)() for mode in (torch.no_grad, torch.inference_mode)}
 
 
-def by_shape(function: Callable[..., dict[str, str]], shapes: list[tuple[int, ...]]) -> dict[str, dict[str, str]]:
+def by_shape(function: Callable[..., dict[str, str]], shapes: Sequence[tuple[int, ...]]) -> dict[str, dict[str, str]]:
     return {", ".join(map(str, shape)): function(*shape) for shape in shapes}
 
 

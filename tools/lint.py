@@ -18,13 +18,19 @@ HOST_FLAGS = [
     "-D__HIP_PLATFORM_AMD__",
     f"-I{packs.BUILD / 'include'}",
     f"-isystem{sysconfig.get_path('include')}",
-    *(f"-isystem{SITE / name}/include" for name in ["torch", "pybind11", "triton/backends/amd"]),
+    *(f"-isystem{SITE / name}/include" for name in ["pybind11", "torch", "triton/backends/amd"]),
 ]
 # clang reads Hopper's kernels without a CUDA toolkit, given the few names that they take from it.
 HOPPER_FLAGS = [
     *packs.INCLUDE,
-    *["-x", "cuda", "--cuda-device-only", "--offload-arch=sm_90a", "-nogpuinc", "-nogpulib"],
+    *["-x", "cuda", "--cuda-device-only", "--offload-arch=sm_90a", "-nogpuinc", "-nogpulib", "--cuda-path=/none"],
     *["-include", str(packs.ROOT / "tools" / "cuda_names.h")],
+]
+NOT_FOR_KERNELS = [
+    "bugprone-branch-clone",  # Takes any two asm statements for the same.
+    "bugprone-dynamic-static-initializers",  # Shared memory is never initialized.
+    "bugprone-implicit-widening-of-multiplication-result",  # Indices within a tile have 32 bits on purpose.
+    "clang-analyzer-security.ArrayBound",  # Cannot read a loop's bound from a struct that is a template argument.
 ]
 
 
@@ -33,15 +39,18 @@ def sources(*suffixes: str) -> list[str]:
     return sorted(str(path) for folder in folders for suffix in suffixes for path in Path(folder).rglob(f"*{suffix}"))
 
 
-def tidy(source: str | Path, flags: list[str]) -> list[str]:
-    return ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", str(source), "--", *flags]
+def tidy(source: str | Path, flags: list[str], *options: str) -> list[str]:
+    return ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", *options, str(source), "--", *flags]
 
 
 def tidy_kernels(target: str, flags: list[str]) -> list[list[str]]:
     """The first and the last kernel of each header, which between them take most of its compile-time branches."""
     orders = TABLE[target], reversed(TABLE[target])
     names = {name for order in orders for name in {kernel.header: kernel.name for kernel in order}.values()}
-    return [tidy(packs.BUILD / target / f"{name}.cpp", flags) for name in sorted(names)]
+    return [
+        tidy(packs.BUILD / target / f"{name}.cpp", flags, f"--checks=-{',-'.join(NOT_FOR_KERNELS)}")
+        for name in sorted(names)
+    ]
 
 
 def passes(command: list[str]) -> bool:

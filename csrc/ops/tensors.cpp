@@ -2,8 +2,6 @@
 
 #include <torch/csrc/stable/ops.h>
 
-#include <bit>
-
 namespace tr8 {
 namespace {
 
@@ -33,8 +31,7 @@ constexpr int kSmallestBlockShift = 5;
 std::optional<int> block_shift(int64_t size, int64_t blocks) {
   if (blocks == size || blocks == 1) return 0;
   if (blocks == 0 || blocks > size) return std::nullopt;
-  const int shift =
-      std::max<int>(kSmallestBlockShift, std::bit_width(static_cast<uint64_t>(ceil_div(size, blocks) - 1)));
+  const int shift = std::max(kSmallestBlockShift, ceil_log2(ceil_div(size, blocks)));
   return ceil_div(size, int64_t{1} << shift) == blocks ? std::optional(shift) : std::nullopt;
 }
 

@@ -56,8 +56,9 @@ void fold_batch_into_rows(std::initializer_list<Array*> by_row, std::initializer
 Axes merge_batch_axes(std::initializer_list<Array*> arrays) {
   int inner = kBatchAxes - 1;
   for (int outer = inner - 1; outer >= 0; --outer) {
-    // An axis that cannot join its neighbour moves up beside it, into a place of size 1.
-    if (!join_axes(arrays, outer, inner) && --inner != outer) join_axes(arrays, outer, inner);
+    if (join_axes(arrays, outer, inner)) continue;
+    --inner;  // An axis that cannot join its neighbour moves up beside it, into a place of size 1.
+    if (inner != outer) join_axes(arrays, outer, inner);
   }
   return (*arrays.begin())->sizes;
 }

@@ -1,7 +1,5 @@
 #include "plan/sweeps.h"
 
-#include <bit>
-
 #include "plan/require.h"
 
 namespace tr8 {
@@ -13,8 +11,7 @@ constexpr int64_t kMostFoldedRows = 32;
 // Covers `shape` with workgroups that each take `span` columns.
 template <class Params>
 void add_sweep(Plan& plan, std::string_view name, Batch batch, const Array& shape, int64_t span, Params params) {
-  const int lane_shift =
-      std::bit_width(static_cast<uint64_t>(ceil_div<int64_t>(std::min(span, kWidestSpan), kRun) - 1));
+  const int lane_shift = ceil_log2(ceil_div<int64_t>(std::min(span, kWidestSpan), kRun));
   const int64_t row_tiles = ceil_div<int64_t>(shape.rows(), kSweepThreads >> lane_shift),
                 col_tiles = ceil_div(shape.cols(), span);
   params.sweep = {.rows = static_cast<int32_t>(shape.rows()),

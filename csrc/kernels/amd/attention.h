@@ -25,7 +25,7 @@ class Attention {
   static constexpr int kThreads = kWaves * kWaveSize;
 
   static TR8_DEVICE void run(const AttentionParams& p) {
-    TR8_SHARED Shared shared;  // NOLINT(bugprone-dynamic-static-initializers): LDS is never initialized.
+    TR8_SHARED Shared shared;
     // An XCD takes whole heads. Parts of one would not be equal work under a causal mask.
     const uint32_t heads = static_cast<uint32_t>(p.batch.outer) * p.batch.inner;
     const AttentionTile tile = attention_tile_at<Spec.tile_q>(p, workgroup_by_xcd(heads / kXcds * p.q_tiles));

@@ -41,7 +41,7 @@ class Gemm {
   static constexpr int kThreads = kWaves * kWaveSize;
 
   static TR8_DEVICE void run(const GemmParams& p) {
-    TR8_SHARED Shared shared;  // NOLINT(bugprone-dynamic-static-initializers): LDS is never initialized.
+    TR8_SHARED Shared shared;
     const GemmTile tile = tile_at<Spec.tile_x, Spec.tile_y, kBand>(p, workgroup_by_xcd(count_tiles(p) / kXcds));
 
     Feed feed(p, tile, std::make_integer_sequence<int, kSlices>());

@@ -19,6 +19,12 @@ constexpr T ceil_div(T a, T b) {
   return (a + b - 1) / b;
 }
 
+constexpr int ceil_log2(int64_t value) {
+  int log = 0;
+  while (int64_t{1} << log < value) ++log;
+  return log;
+}
+
 // A position in the two batch axes that every kernel has, or their sizes.
 struct Batch {
   int32_t outer, inner;
@@ -103,8 +109,7 @@ struct Divisor {
   uint32_t multiplier, shift;
 
   static constexpr Divisor of(int64_t value) {
-    uint32_t shift = 0;
-    while (int64_t{1} << shift < value) ++shift;
+    const uint32_t shift = ceil_log2(value);
     return {static_cast<int32_t>(value), static_cast<uint32_t>((uint64_t{1} << (32 + shift)) / value + 1), shift};
   }
 

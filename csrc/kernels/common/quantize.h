@@ -64,7 +64,7 @@ struct QuantizeRows : SweepKernel<SweepParams> {
     const int step = place.lanes * kRun;
 
     // Backwards, so that the first run is still in registers when the second pass begins.
-    float values[kRun];
+    float values[kRun] = {};
     uint32_t largest = 0;
     for (int done = (place.count - 1) & -step; done >= 0; done -= step) {
       load_run<FloatFormats>(p.in, place.batch, place.row, place.col + done, place.count - done, values);
@@ -74,7 +74,9 @@ struct QuantizeRows : SweepKernel<SweepParams> {
     largest = largest_among(place.lanes, largest);
     if (place.count <= 0) return;
 
-    const float limit = p.quantized_format == Format::int8 ? 127 : p.quantized_format == Format::e4m3 ? 448 : 57344;
+    const float limit = p.quantized_format == Format::int8   ? 127.0F
+                        : p.quantized_format == Format::e4m3 ? 448.0F
+                                                             : 57344.0F;
     float scale = greater(bit_cast<float>(largest) / limit, FLT_MIN);
     ScaleFormats::select(p.scale.format, [&]<Format F>() {
       const Bits<F> bits = encode_scale<F>(scale);

@@ -23,7 +23,6 @@ class Attention {
   static constexpr int kChannels = kDim + 8;
 
   using Scores = float[kKeys / 2];
-  using Values = float[kChannels / 2];
 
   // A head narrower than 128 is padded with zeros by the copy engine.
   struct Shared {
@@ -127,7 +126,7 @@ class Attention {
     int first;
     OnlineSoftmax softmax[2];
     float rescale[2];  // Brings `out` to the scale of the latest weights.
-    Values out;
+    float out[kChannels / 2];
 
     // Scales and masks a block's scores, and finds each query's largest.
     TR8_DEVICE void prepare(const Sum<kQK> (&sums)[kKeys / 2], const float* key_scales, int first_key, bool irregular,
@@ -198,7 +197,7 @@ class Attention {
     TR8_DEVICE void add(const Fragments& weights, const Tile<kChannels>& v) {
       float block[Count / 2];
       start_product<Format::e4m3, Format::e4m3>(block, weights, SharedOperand(&v).at(First, 0), false);
-      mma_wait<0>(block);
+      mma_wait(block);
 #pragma unroll
       for (int i = 0; i < Count / 2; ++i)
         out[First / 2 + i] = multiply_add(out[First / 2 + i], rescale[i / 2 % 2], block[i]);
@@ -252,7 +251,7 @@ class Attention {
         mma<kQK, kQK>(sums, q.at(0, d), SharedOperand(&shared.k[at.stage]).at(0, d), d > 0);
       mma_commit();
       turns.pass();
-      mma_wait<0>(sums);
+      mma_wait(sums);
 
       Scores scores;
       float largest[2];

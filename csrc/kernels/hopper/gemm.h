@@ -167,9 +167,9 @@ class Gemm {
         if (first && k_left > 0) shared.operands.wait_until_full(at);
         if (last) load_x(next_x);  // After the last step these go unused.
         if constexpr (kPromote) {
-          mma_wait<0>(partial);
+          mma_wait(partial);
         } else {
-          mma_wait<0>(sums);
+          mma_wait(sums);
         }
         if (last) release(current);
         if constexpr (kPromote) {

@@ -103,7 +103,7 @@ class ResultStore {
 
     const bool along_x = p_.out.row_stride <= p_.out.col_stride;  // Neighbouring lanes follow the output's order.
 #pragma unroll 1
-    for (uint32_t run = thread_; run < kRunsAlongX * kWideBoxY; run += kWarpgroup) {
+    for (int run = static_cast<int>(thread_); run < kRunsAlongX * kWideBoxY; run += kWarpgroup) {
       const int x = 4 * (along_x ? run % kRunsAlongX : run / kWideBoxY),
                 y = along_x ? run / kRunsAlongX : run % kWideBoxY;
       const float4 four = reinterpret_cast<float4&>(word(x, y));

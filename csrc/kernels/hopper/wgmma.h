@@ -49,27 +49,12 @@ TR8_DEVICE void pin(T (&values)[N]) {
 TR8_DEVICE void mma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TR8_DEVICE void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// Waits for all committed groups but the last `InFlight`. `sums` are the registers that have then been written.
-template <int InFlight, class T, int N>
+// Waits for the committed products, which write `sums`.
+template <class T, int N>
 TR8_DEVICE void mma_wait(T (&sums)[N]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(InFlight) : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(sums);
 }
-
-template <Format F>
-struct PtxType;
-template <>
-struct PtxType<Format::int8> {
-  static constexpr char kName[] = "s8";
-};
-template <>
-struct PtxType<Format::e4m3> {
-  static constexpr char kName[] = "e4m3";
-};
-template <>
-struct PtxType<Format::e5m2> {
-  static constexpr char kName[] = "e5m2";
-};
 
 // Inline PTX must name each register, so these macros spell out the lists for every width in use.
 // clang-format off
@@ -81,8 +66,7 @@ struct PtxType<Format::e5m2> {
 #define TR8_NAMES_64 TR8_NAMES_36 \
     ", %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51" \
     ", %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TR8_NAMES_68 TR8_NAMES_64 ", %64, %65, %66, %67"
-#define TR8_NAMES_128 TR8_NAMES_68 \
+#define TR8_NAMES_128 TR8_NAMES_64 ", %64, %65, %66, %67" \
     ", %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83" \
     ", %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99" \
     ", %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115" \
@@ -92,37 +76,41 @@ struct PtxType<Format::e5m2> {
 #define TR8_BIND_32(c, i) TR8_BIND_8(c, i), TR8_BIND_8(c, (i) + 8), TR8_BIND_8(c, (i) + 16), TR8_BIND_8(c, (i) + 24)
 #define TR8_BIND_36(c, i) TR8_BIND_32(c, i), TR8_BIND_4(c, (i) + 32)
 #define TR8_BIND_64(c, i) TR8_BIND_32(c, i), TR8_BIND_32(c, (i) + 32)
-#define TR8_BIND_68(c, i) TR8_BIND_64(c, i), TR8_BIND_4(c, (i) + 64)
 #define TR8_BIND_128(c, i) TR8_BIND_64(c, i), TR8_BIND_64(c, (i) + 64)
 
 // The `_at` arguments are the numbers of the operands that follow the sums.
-#define TR8_WGMMA_ASM(n, count, constraint, sum, signs, a_text, b_at, add_at, a_type_at, b_type_at, ...)        \
+#define TR8_WGMMA_ASM(constraint, types, signs, n, count, a_text, b_at, add_at, ...)                            \
   asm volatile("{.reg .pred add; setp.ne.b32 add, %" #add_at ", 0;"                                             \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k32." sum ".%" #a_type_at ".%" #b_type_at                \
+               "wgmma.mma_async.sync.aligned.m64n" #n "k32." types                                              \
                " {" TR8_NAMES_##count "}, " a_text ", %" #b_at ", add" signs ";}"                               \
                : TR8_BIND_##count(constraint, 0)                                                                \
-               : "l"(b.descriptor), "r"(int{add}), "C"(PtxType<FA>::kName), "C"(PtxType<FB>::kName), __VA_ARGS__)
-#define TR8_WGMMA_OF(n, count, ...)                                                                             \
-  if constexpr (FA == Format::int8) TR8_WGMMA_ASM(n, count, "+r", "s32", "", __VA_ARGS__);                      \
-  else TR8_WGMMA_ASM(n, count, "+f", "f32", ", 1, 1", __VA_ARGS__)
-#define TR8_WGMMA(n, count, i1, i2, i3, a0, a1, a2, a3)                                                         \
+               : "l"(b.descriptor), "r"(int{add}), __VA_ARGS__)
+#define TR8_WGMMA_FP8(a_type, b_type, ...)                                                                      \
+  if constexpr (FA == Format::a_type && FB == Format::b_type)                                                   \
+    TR8_WGMMA_ASM("+f", "f32." #a_type "." #b_type, ", 1, 1", __VA_ARGS__)
+#define TR8_WGMMA_ANY(...)                                                                                      \
+  if constexpr (FA == Format::int8) TR8_WGMMA_ASM("+r", "s32.s8.s8", "", __VA_ARGS__);                          \
+  TR8_WGMMA_FP8(e4m3, e4m3, __VA_ARGS__);                                                                       \
+  TR8_WGMMA_FP8(e4m3, e5m2, __VA_ARGS__);                                                                       \
+  TR8_WGMMA_FP8(e5m2, e4m3, __VA_ARGS__);                                                                       \
+  TR8_WGMMA_FP8(e5m2, e5m2, __VA_ARGS__)
+#define TR8_WGMMA(n, count, add_at, a0_at, a1_at, a2_at, a3_at)                                                 \
   template <Format FA, Format FB>                                                                               \
   TR8_DEVICE void mma(Sum<FA> (&d)[count], const Fragment& a, SharedOperand b, bool add) {                      \
-    TR8_WGMMA_OF(n, count, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}", count, i1, i2, i3,                       \
-                 "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]));                           \
+    TR8_WGMMA_ANY(n, count, "{%" #a0_at ", %" #a1_at ", %" #a2_at ", %" #a3_at "}", count, add_at,              \
+                  "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]));                          \
   }                                                                                                             \
   template <Format FA, Format FB>                                                                               \
   TR8_DEVICE void mma(Sum<FA> (&d)[count], SharedOperand a, SharedOperand b, bool add) {                        \
-    TR8_WGMMA_OF(n, count, "%" #a0, count, i1, i2, i3, "l"(a.descriptor));                                      \
+    TR8_WGMMA_ANY(n, count, "%" #a0_at, count, add_at, "l"(a.descriptor));                                      \
   }
 
 // mma<FA, FB>(d, a, b, add) starts d = a * b + (add ? d : 0). `a` is in registers or in shared memory.
-TR8_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
-TR8_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
-TR8_WGMMA(72, 36, 37, 38, 39, 40, 41, 42, 43)
-TR8_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
-TR8_WGMMA(136, 68, 69, 70, 71, 72, 73, 74, 75)
-TR8_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
+TR8_WGMMA(16, 8, 9, 10, 11, 12, 13)
+TR8_WGMMA(64, 32, 33, 34, 35, 36, 37)
+TR8_WGMMA(72, 36, 37, 38, 39, 40, 41)
+TR8_WGMMA(128, 64, 65, 66, 67, 68, 69)
+TR8_WGMMA(256, 128, 129, 130, 131, 132, 133)
 // clang-format on
 
 }  // namespace tr8::hopper
