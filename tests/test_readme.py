@@ -1,0 +1,11 @@
+import re
+
+from tools.packs import ROOT
+
+
+def test_the_readme_example_runs():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], names)
+    expected = names["x"] @ names["w"]
+    assert (names["y"] - expected).norm() < 0.02 * expected.norm()
+    assert ["gemm" in launch.kernel for launch in names["run"].launches] == [True]
