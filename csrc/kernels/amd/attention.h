@@ -74,7 +74,8 @@ class Attention {
       score(products, stage, scores);
       negate_if(softmax.negated(), scores);
       if (visible_keys(p, first_query) - first_key < Spec.tile_keys) mask(scores, visible_keys(p, query) - first_key);
-      rescale(sums, softmax.advance(largest(scores), [&](float amount) { subtract(scores, amount); }));
+      rescale(sums, softmax.advance(largest(scores)));
+      if (softmax.must_unfold()) subtract(scores, softmax.unfold());
       Weights weights;
       weigh(softmax, scores, weights);
 

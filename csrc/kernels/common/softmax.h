@@ -46,8 +46,7 @@ class OnlineSoftmax {
   TR8_DEVICE bool negated() const { return negated_; }
 
   // Moves on to a block with this largest score. Returns what the sums over earlier blocks must be multiplied by.
-  // `subtract(amount)` must take that off each of the block's scores.
-  TR8_DEVICE float advance(float largest_score, auto subtract) {
+  TR8_DEVICE float advance(float largest_score) {
     const float drop = (reference_ - largest_score) * factor_;
     const bool negligible = below_peak_ + drop > kReach;
     if (!negligible) {
@@ -55,12 +54,16 @@ class OnlineSoftmax {
       below_peak_ = max_number(below_peak_ + drop, 0);
     }
     offset_ = multiply_add(-reference_, factor_, kLog2LargestWeight);
-    // Folding the subtraction into the offset saves an instruction a score, but the offset's rounding grows with it.
-    if (__builtin_expect(__builtin_fabsf(offset_) > kLargestOffset, false)) {
-      subtract(reference_);
-      offset_ = kLog2LargestWeight;
-    }
     return negligible ? 1 : fast_exp2(drop);
+  }
+
+  // Folding the reference into the offset saves an instruction a score, but the offset's rounding grows with it. If
+  // this says so, take `unfold()` off each of the block's scores.
+  TR8_DEVICE bool must_unfold() const { return __builtin_expect(__builtin_fabsf(offset_) > kLargestOffset, false); }
+
+  TR8_DEVICE float unfold() {
+    offset_ = kLog2LargestWeight;
+    return reference_;
   }
 
   // In [0, 256], and 0 for a score of minus infinity.

@@ -173,11 +173,10 @@ class Attention {
 
     TR8_DEVICE void weigh(Scores& scores, const float (&largest)[2], Fragments& weights) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        rescale[h] = softmax[h].advance(largest[h], [&](float amount) {
+      for (int h = 0; h < 2; ++h) rescale[h] = softmax[h].advance(largest[h]);
+      if (softmax[0].must_unfold() || softmax[1].must_unfold()) {
 #pragma unroll
-          for (int i = 0; i < kKeys / 4; ++i) scores[i / 2 * 4 + 2 * h + i % 2] -= amount;
-        });
+        for (int i = 0; i < kKeys / 2; ++i) scores[i] -= softmax[i / 2 % 2].unfold();
       }
 #pragma unroll
       for (int word = 0; word < kKeys / 8; ++word) {
