@@ -43,13 +43,14 @@ class Target:
         storage = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).to(self.device).untyped_storage()
         return x.new_empty(0, device=self.device).set_(storage, x.storage_offset(), x.shape, x.stride())
 
-    def run(self, op, *args, **kwargs):
-        """Takes and returns CPU tensors."""
+    def run(self, op, *args, falls_back=False, **kwargs):
+        """Takes and returns CPU tensors. Asserts that the portable path did not stand in for a kernel."""
         args, kwargs = tree_map_only(torch.Tensor, self.move, (args, kwargs))
         with self.tracing() as run:
             result = op(*args, **kwargs)
         self.launches = run.launches
         assert all(launch.target == self.architecture for launch in run.launches)
+        assert all(kernel.startswith("portable") == (self.portable or falls_back) for kernel in self.kernels)
         return tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
 
     @property

@@ -131,7 +131,13 @@ def test_small_weights_survive_beside_a_sink(target):
 @pytest.mark.parametrize("dim", [40, 80, 160, 512])
 def test_any_geometry(target, dim, ratio):
     v = torch.tensor([1.0, 2]).view(1, 2, 1, 1).expand(1, 2, 9, dim).to(E4M3).contiguous()
-    out = target.run(tr8.attention, torch.zeros(1, 2 * ratio, 3, dim, dtype=INT8), torch.zeros(v.shape, dtype=INT8), v)
+    out = target.run(
+        tr8.attention,
+        torch.zeros(1, 2 * ratio, 3, dim, dtype=INT8),
+        torch.zeros(v.shape, dtype=INT8),
+        v,
+        falls_back=dim > 128,
+    )
     assert torch.equal(out, (torch.arange(2 * ratio) // ratio + 1).view(1, -1, 1, 1).expand(out.shape).bfloat16())
     assert target.kernels[-1].startswith("portable_attention" if target.portable or dim > 128 else "attention_")
 
@@ -155,9 +161,10 @@ def test_bytes_beyond_the_keys_never_reach_the_result(target):
     target.assert_ran("attention_*", portable="attention")
 
 
-def test_a_nan_stays_in_its_head(target):
-    q, k, v = operands(E4M3, 1, 3, 3, 20, 150, 64)
-    q[0, 0, 5, 1], k[0, 1, 140, 2] = torch.nan, torch.nan
+@pytest.mark.parametrize("keys", [1, 9, 150])
+def test_a_nan_stays_in_its_head(target, keys):
+    q, k, v = operands(E4M3, 1, 3, 3, 20, keys, 64)
+    q[0, 0, 5, 1], k[0, 1, -1, 2] = torch.nan, torch.nan
     nan_rows = target.run(tr8.attention, q, k, v).isnan().any(-1)[0]
     assert [row.nonzero().flatten().tolist() for row in nan_rows] == [[5], list(range(20)), []]
     target.assert_ran("attention_*", portable="attention")

@@ -67,6 +67,12 @@ CASES = [
     (tr8.attention, (Q, Q, V), {"config": "1x1"}, "config is '1x1'"),
     (tr8.scaled_dot_product_attention, (HEADS,) * 3, {"dropout_p": 0.1}, "dropout_p is 0.1"),
     (tr8.scaled_dot_product_attention, (*[HEADS] * 3, floats(4, 4)), {"force": True}, "attn_mask is given"),
+    (
+        tr8.scaled_dot_product_attention,
+        (HEADS, HEADS, HEADS[:, :, :3]),
+        {"force": True},
+        "key and value in more than dim",
+    ),
 ]
 
 
@@ -89,3 +95,23 @@ def test_an_out_that_overlaps_an_input_is_refused(target):
 def test_an_unknown_simulator_target():
     with pytest.raises(ValueError, match="target is 'sm_90a', but the simulator runs 'gfx950'"):
         tr8.simulate("sm_90a")
+
+
+def test_a_meta_tensor_among_real_ones_is_refused():
+    with pytest.raises(ValueError, match="linear's tensors are on cpu and meta"):
+        tr8.linear(X, B.T.to("meta"), floats(8))
+    with pytest.raises(ValueError, match="gemm_out's tensors are on cpu and meta"):
+        tr8.gemm(A, B, floats(1).to("meta"), out=floats(4, 8))
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused():
+    scale = floats(4)
+    scale.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="its storage has been cut to 0 bytes"):
+        tr8.gemm(A, B, scale)
+
+
+def test_a_negated_view_is_read_but_not_written():
+    assert (tr8.gemm(A, B, torch._neg_view(floats(1)), out=floats(4, 8)) == -64).all()
+    with pytest.raises(ValueError, match="out is a lazily negated view"):
+        tr8.gemm(A, B, out=torch._neg_view(floats(4, 8)))

@@ -1,5 +1,9 @@
+import os
 import re
+import subprocess
+import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -198,6 +202,12 @@ def test_sizes_that_other_libraries_refuse(target, m, n, k):
     target.assert_ran(
         *["pack"] * (0 if k % 16 == 0 else 1 + (target.architecture == "gfx950")), "gemm_*", portable="gemm"
     )
+
+
+def test_the_portable_int8_product_is_exact_on_older_instructions():
+    check = "import torch, tr8; a = torch.full((64, 64), 127).char(); assert (tr8.gemm(a, a) == 64 * 127**2).all()"
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", check], cwd=Path(tr8.__file__).parent.parent, env=environment, check=True)
 
 
 def test_empty_problems(target):

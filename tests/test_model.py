@@ -15,14 +15,13 @@ def test_a_quantized_model_stays_close(target, recipe, dtype, error):
     model, x = mlp(), torch.randn(3, 7, 64)
     expected = model(x)
     assert tr8.quantize_model(model.to(target.device), recipe) is model
-    assert model[0].weight.dtype == model[2][0].weight.dtype == dtype
+    assert model[0].qweight.dtype == model[2][0].qweight.dtype == dtype
     assert (target.run(model, x) - expected).norm() < error * expected.norm()
     target.assert_ran(*["quantize_rows", "gemm_*"] * 2, portable="find_scale quantize gemm " * 2)
 
 
-def test_skipped_tied_and_directly_read_layers_stay():
+def test_skipped_and_tied_layers_stay():
     model = nn.ModuleDict({"mlp": mlp(), "embedding": nn.Embedding(10, 8), "head": nn.Linear(8, 10)})
-    model["encoder"] = nn.TransformerEncoderLayer(8, 2, 16)
     model["head"].weight = model["embedding"].weight
     tr8.quantize_model(model, skip=["mlp.2"])
     assert [name for name, module in model.named_modules() if isinstance(module, tr8.nn.Linear)] == ["mlp.0"]
@@ -43,10 +42,14 @@ def test_a_refused_model_is_left_whole():
 
 def test_casts_leave_weights_and_scales_alone():
     model = tr8.quantize_model(mlp())
-    weight, scale = model[0].weight.float(), model[0].weight_scale.clone()
+    weight, scale = model[0].qweight.float(), model[0].weight_scale.clone()
     model.half().to(torch.bfloat16)
-    assert (model[0].weight.dtype, model[0].bias.dtype) == (E4M3, torch.bfloat16)
-    assert torch.equal(model[0].weight.float(), weight)
+    assert (model[0].qweight.dtype, model[0].bias.dtype, model[0].weight.dtype) == (
+        E4M3,
+        torch.bfloat16,
+        torch.bfloat16,
+    )
+    assert torch.equal(model[0].qweight.float(), weight)
     assert torch.equal(model[0].weight_scale, scale)
 
 
@@ -55,5 +58,33 @@ def test_a_state_dict_loads_into_a_model_of_the_same_recipe_only():
     loaded = tr8.quantize_model(mlp())
     loaded.load_state_dict(saved.state_dict())
     assert torch.equal(loaded(x), saved(x))
-    with pytest.raises(RuntimeError, match=r"0\.weight is torch.float8_e4m3fn, but the layer holds torch.int8"):
+    with pytest.raises(RuntimeError, match=r"0\.qweight is torch.float8_e4m3fn, but the layer holds torch.int8"):
         tr8.quantize_model(mlp(), "int8").load_state_dict(saved.state_dict())
+
+
+@pytest.mark.parametrize("recipe", ["fp8", "int8"])
+def test_a_model_that_reads_the_weights_itself_gets_their_values(recipe):
+    model, x = nn.TransformerEncoderLayer(64, 2, 96, batch_first=True).eval(), torch.randn(2, 5, 64)
+    with torch.no_grad():
+        weight, expected = model.linear1.weight, model(x)
+        assert isinstance(tr8.quantize_model(model, recipe).linear1, tr8.nn.Linear)
+        torch.testing.assert_close(model.linear1.weight, weight, rtol=2**-4, atol=2**-10)
+        assert (model(x) - expected).norm() < 0.02 * expected.norm()
+
+
+def test_a_float_model_does_not_take_the_codes_for_weights():
+    with pytest.raises(RuntimeError, match=r"Missing key.*0\.weight"):
+        mlp().load_state_dict(tr8.quantize_model(mlp()).state_dict())
+
+
+def test_hooks_are_not_lost():
+    model = mlp()
+    model[2][0].register_forward_hook(lambda *_: None)
+    with pytest.raises(ValueError, match=r"2\.0 has hooks"):
+        tr8.quantize_model(model)
+
+
+def test_a_layer_follows_autocast(target):
+    model = tr8.quantize_model(mlp().to(target.device))
+    with torch.autocast(target.device, torch.bfloat16):
+        assert target.run(model, torch.randn(2, 64)).dtype == torch.bfloat16

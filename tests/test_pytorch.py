@@ -126,7 +126,8 @@ def test_out_is_refused_where_autograd_would_miss_the_write():
         tr8.gemm(a, a, scale, out=torch.zeros(4, 4))
     saved = torch.zeros(4, 4)
     product = saved * scale
-    tr8.gemm(a, a, out=saved)
+    with torch.inference_mode():
+        tr8.gemm(a, a, out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.sum().backward()
 

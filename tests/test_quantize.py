@@ -137,6 +137,12 @@ def test_a_nonfinite_value_spreads_no_further_than_its_row(target, bad, dtype):
     target.assert_ran("column_amax", "column_amax", "quantize_rows", "quantize", portable=DYNAMIC)
 
 
+def test_a_scale_beyond_fp16_saturates(target):
+    data, scale = target.run(tr8.quantize, torch.tensor([[1e7, 1.0]]), INT8, scale_dtype=torch.float16)
+    assert (data.tolist(), scale.tolist()) == ([[127, 0]], [[65504]])
+    target.assert_ran("quantize_rows", portable=DYNAMIC)
+
+
 def test_empty_tensors(target):
     data, scale = target.run(tr8.quantize, torch.ones(3, 0), INT8)
     assert (data.shape, scale.tolist()) == ((3, 0), [[1], [1], [1]])

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 import tr8
 
@@ -53,3 +54,31 @@ def test_short_or_masked_calls_go_to_pytorch(target, mask):
     expected = target.run(F.scaled_dot_product_attention, *arguments)
     assert torch.equal(target.run(tr8.scaled_dot_product_attention, *arguments), expected)
     assert target.kernels == []
+
+
+@pytest.mark.parametrize("bias", [causal_upper_left, causal_lower_right])
+def test_pytorchs_causal_masks_keep_their_meaning(bias):
+    arguments = (*inputs(4, 9, kv_heads=4), bias(4, 9))
+    assert torch.equal(tr8.scaled_dot_product_attention(*arguments), F.scaled_dot_product_attention(*arguments))
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_follows_autocast(target, force):
+    q, k, v = inputs(4, 9, torch.float32, kv_heads=4)
+    with torch.autocast(target.device, torch.bfloat16):
+        assert target.run(tr8.scaled_dot_product_attention, q, k.bfloat16(), v, force=force).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("options", [{}, {"force": True}, {"is_causal": True}], ids=str)
+def test_exports_for_any_two_lengths(target, options):
+    class Attend(torch.nn.Module):
+        def forward(self, q, k):
+            return tr8.scaled_dot_product_attention(q, k, k, **options)
+
+    def tensors(*lengths):
+        return tuple(torch.randn(1, 2, length, 128, device=target.device) for length in lengths)
+
+    shapes = [{2: torch.export.Dim(name, min=2)} for name in ("queries", "keys")]
+    program = torch.export.export(Attend(), tensors(4, 9), dynamic_shapes=shapes).run_decompositions({}).module()
+    other = tensors(20, 5)
+    torch.testing.assert_close(target.run(program, *other), target.run(Attend(), *other))

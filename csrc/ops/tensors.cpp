@@ -72,8 +72,11 @@ Array array_of(const char* name, const Tensor& tensor, Formats allowed) {
   if (array.empty()) return array;
   int64_t storage_bytes = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &storage_bytes));
+  const int64_t offset = tensor.storage_offset() * size_of(array.format);
+  require(offset + array.extent() <= storage_bytes, name, " has shape ", shape, ", but its storage has been cut to ",
+          storage_bytes, " bytes");
   array.data = static_cast<char*>(const_cast<void*>(tensor.const_data_ptr()));
-  array.storage_end = array.data - tensor.storage_offset() * size_of(array.format) + storage_bytes;
+  array.storage_end = array.data - offset + storage_bytes;
   return array;
 }
 

@@ -1,6 +1,6 @@
 """int8 and fp8 GEMM and attention for PyTorch, at full speed in every layout."""
 
-from tr8 import _portable, _tracing, nn  # noqa: F401  (the first two register ops)
+from tr8 import _autograd, _fakes, _portable, nn  # noqa: F401  (the private ones register with the dispatcher)
 from tr8._C import Launch, SimulatorFault, Trace
 from tr8._functional import attention, dequantize, gemm, linear, quantize
 from tr8._model import quantize_model

@@ -12,9 +12,6 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 _RECIPES = {"fp8": torch.float8_e4m3fn, "int8": torch.int8}
 
-# These read their layers' weights themselves, and would take the 8-bit codes for values.
-_WEIGHT_READERS = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
-
 
 def quantize_model(model: Model, recipe: Literal["fp8", "int8"] = "fp8", *, skip: Collection[str] = ()) -> Model:
     """Replaces `model`'s `torch.nn.Linear` layers by `tr8.nn.Linear`, in place, and returns it.
@@ -43,8 +40,7 @@ def _layers_to_quantize(model: torch.nn.Module, skip: Collection[str]) -> list[s
     modules = dict(model.named_modules(remove_duplicate=False))
     if unknown := sorted(set(skip) - set(modules)):
         raise ValueError(f"tr8: skip names {unknown}, but the model has no such modules; see model.named_modules()")
-    roots = [module for name, module in modules.items() if name in skip or isinstance(module, _WEIGHT_READERS)]
-    kept = {module for root in roots for module in root.modules()}
+    kept = {module for name in skip for module in modules[name].modules()}
     uses = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
     layers = {
         name: module
@@ -55,4 +51,8 @@ def _layers_to_quantize(model: torch.nn.Module, skip: Collection[str]) -> list[s
         if layer.weight.dtype not in (torch.bfloat16, torch.float16, torch.float32) or layer.weight.is_meta:
             found = f"{layer.weight.dtype} on {layer.weight.device}"
             raise ValueError(f"tr8: {name}'s weight is {found}, but must be loaded bf16, fp16 or fp32; skip it")
+        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+            raise ValueError(
+                f"tr8: {name} has hooks, which its replacement would lose; add them afterwards, or skip it"
+            )
     return list(layers)

@@ -16,7 +16,7 @@ from torch import Tensor
 _library = torch.library.Library("tr8", "FRAGMENT")
 
 _LONGEST_INT32_SUM = 2**17 - 1
-_QUERIES_AT_ONCE = 1024  # Bounds the causal mask's memory.
+_SCORES_AT_ONCE = 2**26  # Bounds attention's memory.
 
 
 @functools.cache
@@ -49,10 +49,17 @@ def _spread(scale: Tensor | None, shifts: list[int], like: Tensor) -> Tensor | f
     return scale
 
 
+@functools.cache
+def _int_mm_is_exact_and_fast() -> bool:
+    """Without VNNI, _int_mm is a plain loop. With oneDNN held to older instructions, its sums saturate."""
+    largest = torch.full((64, 64), 127, dtype=torch.int8, device="cpu")
+    return torch.cpu._is_vnni_supported() and bool((torch._int_mm(largest, largest) == 64 * 127**2).all())
+
+
 def _exact_product(a: Tensor, b: Tensor) -> Tensor:
     one_matrix_each = a.shape[:-2].numel() == b.shape[:-2].numel() == 1
-    if a.is_cpu and torch.cpu._is_vnni_supported() and one_matrix_each and 0 < a.shape[-1] <= _LONGEST_INT32_SUM:
-        # Without VNNI, _int_mm is a plain loop. It misreads the strides of vectors and of padded rows.
+    if a.is_cpu and _int_mm_is_exact_and_fast() and one_matrix_each and 0 < a.shape[-1] <= _LONGEST_INT32_SUM:
+        # Only plain row- and column-major matrices: _int_mm does not take every stride.
         dense = [x.flatten(0, -2) for x in (a, b)]
         dense = [
             x if min(x.shape) > 1 and x.mT.is_contiguous() else x.flatten().contiguous().view(x.shape) for x in dense
@@ -103,11 +110,15 @@ def _portable_attention(
     queries, keys = q.shape[-2], k.shape[-2]
     blind = queries if keys == 0 else max(0, queries - keys) if causal else 0
     out[..., :blind, :] = 0
-    for first in range(blind, queries, _QUERIES_AT_ONCE):
-        rows = q[..., first : first + _QUERIES_AT_ONCE, :]
-        mask = q.new_ones(rows.shape[-2], keys, dtype=torch.bool).tril(first + keys - queries) if causal else None
-        result = F.scaled_dot_product_attention(rows * softmax_scale, k, v, mask, scale=1, enable_gqa=True)
-        out[..., first : first + _QUERIES_AT_ONCE, :] = result
+    # Spelled out: PyTorch's fused CPU attention turns a row of NaN into 0 when there are few keys.
+    q, k, v = q.unflatten(1, (k.shape[1], -1)), k.unsqueeze(2), v.unsqueeze(2)
+    step = max(1, _SCORES_AT_ONCE // max(1, q.shape[:3].numel() * keys))
+    for first in range(blind, queries, step):
+        scores = (q[..., first : first + step, :] @ k.mT).mul_(softmax_scale)
+        if causal:
+            hidden = scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(first + keys - queries + 1)
+            scores.masked_fill_(hidden, -torch.inf)
+        out[..., first : first + step, :] = (scores.softmax(-1) @ v).flatten(1, 2)
 
 
 @_portable
@@ -118,6 +129,7 @@ def _portable_find_scale(
     padded = F.pad(magnitudes, (0, -x.shape[-1] % block_cols, 0, -x.shape[-2] % block_rows))
     largest = padded.unflatten(-1, (-1, block_cols)).amax(-1).unflatten(-2, (-1, block_rows)).amax(-2).float()
     scale = (largest / _limits(dtype)[1]).clamp_min(torch.finfo(torch.float32).tiny)
+    scale = scale.clamp_max(_limits(out.dtype)[1]).where(scale.isfinite(), scale)
     out.copy_(scale)
     if out.dtype != torch.float32:  # Round up, so that nothing saturates.
         out.view(torch.uint8 if out.itemsize == 1 else torch.int16).add_(out.float() < scale)

@@ -48,3 +48,10 @@ def simulate(
 def has_kernels(device: torch.device) -> bool:
     """Whether `device` is a GPU that this build has a pack for."""
     return device.type == "cuda" and torch.cuda.is_available() and _C.gpu_has_pack(device.index)
+
+
+def autocast_dtype(x: torch.Tensor) -> torch.dtype:
+    """The type that PyTorch's own products would give for `x` here."""
+    device = x.device.type
+    casts = device != "meta" and torch.is_autocast_enabled(device) and x.dtype != torch.float64
+    return torch.get_autocast_dtype(device) if casts else x.dtype

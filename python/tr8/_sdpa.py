@@ -3,9 +3,10 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tr8._functional import attention, quantize
-from tr8._runtime import has_kernels
+from tr8._runtime import autocast_dtype, has_kernels
 
 # Otherwise quantizing costs more than the faster products save, on an H100 (docs/performance.md).
 _SHORTEST_THAT_PAYS = 8192
@@ -26,16 +27,18 @@ def _obstacle(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | Non
         return "query, key and value are not all bf16, all fp16 or all fp32"
     if not query.dim() == key.dim() == value.dim() == 4:
         return "query, key and value are not all [batch, heads, seq, dim]"
-    if query.shape[0] != key.shape[0] or key.shape[:2] != value.shape[:2]:
-        return "query, key and value broadcast"
+    if query.shape[0] != key.shape[0] or key.shape[:3] != value.shape[:3]:
+        return "query and key differ in batch, or key and value in more than dim"
     if query.shape[1] != key.shape[1] and not enable_gqa:
         return "query and key differ in heads, without enable_gqa"
     return None
 
 
 def _quantized(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
-    if is_causal:  # PyTorch aligns the mask top-left, so no query sees these keys.
-        key, value = key[:, :, : query.shape[2]], value[:, :, : query.shape[2]]
+    # PyTorch aligns the mask top-left: a square, then keys that no query sees, or queries that see every key.
+    square = torch.sym_min(query.shape[2], key.shape[2])
+    if is_causal:
+        key, value = key[:, :, :square], value[:, :, :square]
     # Real keys share a large offset. Softmax ignores it, and without it int8's range goes to what differs.
     # Half the difference cannot overflow, and the softmax's scale makes up for it.
     k, k_scale = quantize(key.lerp(-key.mean(2, keepdim=True), 0.5), torch.int8)
@@ -46,9 +49,8 @@ def _quantized(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale
         q, q_scale = quantize(rows, torch.int8)
         return attention(q, k, v, q_scale, k_scale, v_scale, causal=causal, softmax_scale=scale, out_dtype=query.dtype)
 
-    keys = key.shape[2]
-    if is_causal and query.shape[2] > keys:
-        return torch.cat([attend(query[:, :, :keys], True), attend(query[:, :, keys:], False)], 2)
+    if is_causal and not statically_known_true(query.shape[2] == square):
+        return torch.cat([attend(query[:, :, :square], True), attend(query[:, :, square:], False)], 2)
     return attend(query, is_causal)
 
 
@@ -65,6 +67,7 @@ def _implementation(
 ) -> Tensor:
     if dropout_p != 0:
         raise ValueError(f"tr8: dropout_p is {dropout_p}, but must be 0: tr8 is for inference")
+    query, key, value = (x.to(autocast_dtype(x)) for x in (query, key, value))
     obstacle = _obstacle(query, key, value, attn_mask, enable_gqa)
     if force and obstacle:
         raise ValueError(f"tr8: force is set, but {obstacle}; without force, PyTorch's attention takes this call")
@@ -76,8 +79,10 @@ def _implementation(
 
 
 def _pays(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    long_enough = min(query.shape[2], key.shape[2]) >= _SHORTEST_THAT_PAYS
-    return has_kernels(query.device) and long_enough and query.shape[3] == value.shape[3] == _HEAD_THAT_PAYS
+    # An exported program takes one path for all its lengths. torch.compile can have a graph for each.
+    holds = statically_known_true if torch.compiler.is_exporting() else bool
+    long_enough = (holds(x.shape[2] >= _SHORTEST_THAT_PAYS) for x in (query, key))
+    return has_kernels(query.device) and query.shape[3] == value.shape[3] == _HEAD_THAT_PAYS and all(long_enough)
 
 
 _library.impl("scaled_dot_product_attention", _implementation, "CompositeImplicitAutograd")
@@ -100,6 +105,11 @@ def scaled_dot_product_attention(
     Q and K become int8 with a scale per token, and V becomes fp8 with a scale per channel. Short sequences, masks and
     devices without a pack go to PyTorch's own attention. `force` quantizes whatever the length and the device.
     """
+    if (attn_mask is not None or query.is_nested) and not force and dropout_p == 0:
+        # Nested tensors and masks such as causal_lower_right recognize PyTorch's function, which an op would hide.
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, 0, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
     out: Tensor = torch.ops.tr8.scaled_dot_product_attention.default(
         query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, force
     )

@@ -34,6 +34,8 @@ TR8_DEVICE Bits<F> encode_scale(float scale) {
   } else if constexpr (F == Format::e8m0) {
     return lesser((bit_cast<uint32_t>(scale) + 0x7fffff) >> 23, 255U);
   } else {
+    if (F == Format::fp16 && scale <= FLT_MAX)
+      scale = lesser(scale, 65504.0F);  // Saturating beats a scale of infinity.
     const auto nearest = static_cast<uint16_t>(narrow_pair<F>(scale, 0));
     return nearest + (decode<F>(nearest) < scale);
   }

@@ -1,0 +1,64 @@
+"""Tells autograd that the ops have no gradient, and that the `out=` ops write their first argument."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tr8 import _C  # noqa: F401  (defines the ops)
+
+_NO_GRADIENT = "tr8 is for inference, and its ops have no gradient; detach their inputs or use torch.no_grad()"
+
+_library = torch.library.Library("tr8", "FRAGMENT")
+
+
+# An op rather than a plain raise: torch.compile traces the backward formula while it compiles the forward pass.
+@torch.library.custom_op("tr8::_no_gradient", mutates_args=())
+def _no_gradient(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    raise RuntimeError(_NO_GRADIENT)
+
+
+@_no_gradient.register_fake
+def _(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return gradient.new_empty(shape, dtype=dtype)
+
+
+def _remember_inputs(ctx: Any, inputs: Sequence[object], output: object) -> None:
+    ctx.inputs = [(x.shape, x.dtype) if isinstance(x, Tensor) and x.requires_grad else None for x in inputs]
+
+
+def _backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    return tuple(x and _no_gradient(gradients[-1], *x) for x in ctx.inputs)
+
+
+for _name in "gemm", "linear", "quantize", "quantize_static", "dequantize", "attention":
+    torch.library.register_autograd(f"tr8::{_name}", _backward, setup_context=_remember_inputs)
+
+
+def _refuse_to_record(op: Callable[..., None], *arguments: object) -> None:
+    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
+        raise RuntimeError(_NO_GRADIENT)
+    with torch._C._AutoDispatchBelowAutograd():
+        op(*arguments)
+
+
+def _note_the_write(op: Callable[..., None], out: Tensor, *arguments: object) -> None:
+    with torch._C._AutoDispatchBelowADInplaceOrView():
+        op(out, *arguments)
+    torch.autograd.graph.increment_version(out)
+
+
+def _resolve_negation(op: Callable[..., None], out: Tensor, *arguments: object) -> None:
+    """PyTorch's own handling of lazily negated views corrupts memory for an op that returns nothing."""
+    if out.is_neg():
+        raise ValueError("tr8: out is a lazily negated view; pass a plain tensor")
+    op(out, *(x.resolve_neg() if isinstance(x, Tensor) else x for x in arguments))
+
+
+for _name in "gemm_out", "attention_out":
+    _op = getattr(torch.ops.tr8, _name).default
+    _library.impl(_name, partial(_refuse_to_record, _op), "Autograd")
+    _library.impl(_name, partial(_note_the_write, _op), "ADInplaceOrView")
+    _library.impl(_name, partial(_resolve_negation, _op), "Negative")
