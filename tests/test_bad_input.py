@@ -78,40 +78,40 @@ CASES = [
 
 @pytest.mark.parametrize(("op", "args", "kwargs", "message"), CASES, ids=[case[-1] for case in CASES])
 def test_refusal(target, op, args, kwargs, message):
-    with tr8.trace() as run, pytest.raises(ValueError, match=re.escape(message)):
+    with tr8.trace() as run, pytest.raises(RuntimeError, match=re.escape(message)):
         target.run(op, *args, **kwargs)
     assert run.launches == []
 
 
 def test_an_out_that_overlaps_an_input_is_refused(target):
     buffer = target.move(floats(4, 16))
-    with pytest.raises(ValueError, match="out overlaps a"):
+    with pytest.raises(RuntimeError, match="out overlaps a"):
         target.run(tr8.gemm, buffer.view(INT8), B, out=buffer[:, :8])
-    with pytest.raises(ValueError, match="out overlaps bias"):
+    with pytest.raises(RuntimeError, match="out overlaps bias"):
         target.run(tr8.gemm, A, B, bias=buffer[3, 7:15], out=buffer[:, :8])
     assert (buffer == 1).all()
 
 
 def test_an_unknown_simulator_target():
-    with pytest.raises(ValueError, match="target is 'sm_90a', but the simulator runs 'gfx950'"):
+    with pytest.raises(RuntimeError, match="target is 'sm_90a', but the simulator runs 'gfx950'"):
         tr8.simulate("sm_90a")
 
 
 def test_a_meta_tensor_among_real_ones_is_refused():
-    with pytest.raises(ValueError, match="linear's tensors are on cpu and meta"):
+    with pytest.raises(RuntimeError, match="linear's tensors are on cpu and meta"):
         tr8.linear(X, B.T.to("meta"), floats(8))
-    with pytest.raises(ValueError, match="gemm_out's tensors are on cpu and meta"):
+    with pytest.raises(RuntimeError, match="gemm_out's tensors are on cpu and meta"):
         tr8.gemm(A, B, floats(1).to("meta"), out=floats(4, 8))
 
 
 def test_a_tensor_whose_storage_was_freed_is_refused():
     scale = floats(4)
     scale.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match="its storage has been cut to 0 bytes"):
+    with pytest.raises(RuntimeError, match="its storage has been cut to 0 bytes"):
         tr8.gemm(A, B, scale)
 
 
 def test_a_negated_view_is_read_but_not_written():
     assert (tr8.gemm(A, B, torch._neg_view(floats(1)), out=floats(4, 8)) == -64).all()
-    with pytest.raises(ValueError, match="out is a lazily negated view"):
+    with pytest.raises(RuntimeError, match="out is a lazily negated view"):
         tr8.gemm(A, B, out=torch._neg_view(floats(4, 8)))

@@ -240,7 +240,7 @@ def test_an_int8_sum_never_wraps(target):
     assert_product(target, out, a, b, scale_a, scale_b, torch.ones(3))
     target.assert_ran("gemm_int8_int8_*", "reduce", portable="gemm")
     assert_product(target, target.run(tr8.gemm, a[:, :131071], b[:131071]), a[:, :131071], b[:131071])
-    with pytest.raises(ValueError, match="K is 131072, but an int32 result could wrap"):
+    with pytest.raises(RuntimeError, match="K is 131072, but an int32 result could wrap"):
         target.run(tr8.gemm, a[:, :131072], b[:131072])
 
 

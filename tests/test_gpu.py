@@ -97,7 +97,7 @@ def test_the_first_call_can_be_captured_and_replayed_on_new_inputs():
 
 
 def test_tensors_on_two_devices_are_refused():
-    with pytest.raises(ValueError, match="b is on cpu, but a is on cuda:0"):
+    with pytest.raises(RuntimeError, match="b is on cpu, but a is on cuda:0"):
         tr8.gemm(torch.ones(2, 2, dtype=INT8), torch.ones(2, 2, dtype=INT8, device="cpu"))
 
 

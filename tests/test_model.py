@@ -35,7 +35,7 @@ def test_a_refused_model_is_left_whole():
         ({"skip": ["3"]}, "no such modules"),
         ({"recipe": "fp4"}, "recipe is 'fp4'"),
     ]:
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(RuntimeError, match=message):
             tr8.quantize_model(model, **options)
     assert type(model[0]) is nn.Linear
 
@@ -80,7 +80,7 @@ def test_a_float_model_does_not_take_the_codes_for_weights():
 def test_hooks_are_not_lost():
     model = mlp()
     model[2][0].register_forward_hook(lambda *_: None)
-    with pytest.raises(ValueError, match=r"2\.0 has hooks"):
+    with pytest.raises(RuntimeError, match=r"2\.0 has hooks"):
         tr8.quantize_model(model)
 
 

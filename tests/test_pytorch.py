@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tr8
@@ -77,17 +76,17 @@ class Block(torch.nn.Module):
 
 def test_compiles_to_one_graph_for_any_batch(target):
     block = Block().to(target.device)
-    counter = CompileCounterWithBackend("inductor" if target.name == "gpu" else "aot_eager")
+    backend = "inductor" if target.name == "gpu" else "aot_eager"
     torch.compiler.reset()
-    compiled = torch.compile(block, backend=counter, fullgraph=True, dynamic=True)
-    for tokens in 5, 33:
+    compiled = torch.compile(block, backend=backend, fullgraph=True, dynamic=True)
+    for tokens, stance in (5, "default"), (33, "fail_on_recompile"):
         x = torch.randn(tokens, 64)
         expected, kernels = target.run(block, x), target.kernels
         # Inductor may sum the keys' mean in another order, which can move a rounding.
         tolerance = {"rtol": 0.05, "atol": 0.05} if target.name == "gpu" else {"rtol": 0, "atol": 0}
-        torch.testing.assert_close(target.run(compiled, x), expected, **tolerance)
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(target.run(compiled, x), expected, **tolerance)
         assert sorted(target.kernels) == sorted(kernels)
-    assert counter.frame_count == 1
 
 
 def test_exports_with_a_dynamic_batch(target):

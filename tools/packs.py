@@ -37,7 +37,7 @@ def find_compiler(target: str) -> str | None:
 
 def compiler_flags(target: str) -> list[str]:
     if is_amd(target):
-        device_only = ["--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc"]
+        device_only = ["-c", "--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc"]
         return [*INCLUDE, "-O3", "-x", "hip", f"--offload-arch={target}", *device_only, "-Wall"]
     architecture = f"-gencode=arch={target.replace('sm', 'compute')},code={target}"
     return [*INCLUDE, "-O3", "-x", "cu", architecture, "-cubin", "--expt-relaxed-constexpr"]

@@ -1,4 +1,4 @@
-// Refusals of bad input. They reach Python as ValueError.
+// Refusals of bad input. They reach Python as RuntimeError: the stable ABI keeps no other type.
 #pragma once
 
 #include <sstream>
@@ -10,7 +10,7 @@ template <class... Parts>
 [[noreturn, gnu::cold]] void refuse(const Parts&... parts) {
   std::ostringstream message;
   ((message << "tr8: ") << ... << parts);
-  throw std::invalid_argument(message.str());
+  throw std::runtime_error(message.str());
 }
 
 template <class... Parts>

@@ -33,7 +33,7 @@ void parse_metadata(const Lines& lines, Listing& listing) {
   for (string_view line : lines) {
     if (!line.starts_with(' ')) {
       top_key = cut(line, ":").first;
-      if (top_key == "amdhsa.target") listing.target = cut(cut(line, "--").second, ":").first;
+      if (top_key == "amdhsa.target") listing.target = "gfx" + std::string(cut(cut(line, "-gfx").second, ":").first);
       continue;
     }
     if (top_key != "amdhsa.kernels") continue;

@@ -53,7 +53,7 @@ def _note_the_write(op: Callable[..., None], out: Tensor, *arguments: object) ->
 def _resolve_negation(op: Callable[..., None], out: Tensor, *arguments: object) -> None:
     """PyTorch's own handling of lazily negated views corrupts memory for an op that returns nothing."""
     if out.is_neg():
-        raise ValueError("tr8: out is a lazily negated view; pass a plain tensor")
+        raise RuntimeError("tr8: out is a lazily negated view; pass a plain tensor")
     op(out, *(x.resolve_neg() if isinstance(x, Tensor) else x for x in arguments))
 
 

@@ -16,7 +16,7 @@ def _fake(name: str) -> Callable[[Callable[..., object]], None]:
         def checked(*arguments: object) -> object:
             devices = {str(x.device) for x in arguments if isinstance(x, Tensor)}
             if len(devices) > 1:
-                raise ValueError(
+                raise RuntimeError(
                     f"tr8: {name}'s tensors are on {' and '.join(sorted(devices))}, but must share a device"
                 )
             return shapes(*arguments)

@@ -65,7 +65,7 @@ def linear(
         fast_accum, config: As for `gemm`.
     """
     if input_dtype != "auto" and not isinstance(input_dtype, torch.dtype):
-        raise ValueError(f'tr8: input_dtype is {input_dtype!r}, but must be "auto", torch.int8 or an fp8 type')
+        raise RuntimeError(f'tr8: input_dtype is {input_dtype!r}, but must be "auto", torch.int8 or an fp8 type')
     dtype = input_dtype if isinstance(input_dtype, torch.dtype) else None
     out: Tensor = _ops.linear.default(x, weight, weight_scale, bias, dtype, input_scale, out_dtype, fast_accum, config)
     return out
@@ -93,7 +93,7 @@ def quantize(
         data, found = _ops.quantize.default(x, dtype, (1, -1) if block is None else block, scale_dtype)
         return data, found
     if block is not None or scale_dtype is not None:
-        raise ValueError("tr8: scale's own shape and type settle block and scale_dtype; pass either it or them")
+        raise RuntimeError("tr8: scale's own shape and type settle block and scale_dtype; pass either it or them")
     return _ops.quantize_static.default(x, dtype, scale), scale
 
 

@@ -23,9 +23,9 @@ def quantize_model(model: Model, recipe: Literal["fp8", "int8"] = "fp8", *, skip
         skip: The full names of modules to leave as they are, with all that they hold.
     """
     if recipe not in _RECIPES:
-        raise ValueError(f"tr8: recipe is {recipe!r}, but must be one of {list(_RECIPES)}")
+        raise RuntimeError(f"tr8: recipe is {recipe!r}, but must be one of {list(_RECIPES)}")
     if isinstance(model, torch.nn.Linear):
-        raise ValueError(
+        raise RuntimeError(
             "tr8: model is a single layer, which cannot be replaced in place; use tr8.nn.Linear.from_float"
         )
     for name in _layers_to_quantize(model, [skip] if isinstance(skip, str) else skip):
@@ -39,7 +39,7 @@ def _layers_to_quantize(model: torch.nn.Module, skip: Collection[str]) -> list[s
     """Names rather than modules, so that each float weight is freed as soon as it is replaced."""
     modules = dict(model.named_modules(remove_duplicate=False))
     if unknown := sorted(set(skip) - set(modules)):
-        raise ValueError(f"tr8: skip names {unknown}, but the model has no such modules; see model.named_modules()")
+        raise RuntimeError(f"tr8: skip names {unknown}, but the model has no such modules; see model.named_modules()")
     kept = {module for name in skip for module in modules[name].modules()}
     uses = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
     layers = {
@@ -50,9 +50,9 @@ def _layers_to_quantize(model: torch.nn.Module, skip: Collection[str]) -> list[s
     for name, layer in layers.items():  # Before anything is replaced.
         if layer.weight.dtype not in (torch.bfloat16, torch.float16, torch.float32) or layer.weight.is_meta:
             found = f"{layer.weight.dtype} on {layer.weight.device}"
-            raise ValueError(f"tr8: {name}'s weight is {found}, but must be loaded bf16, fp16 or fp32; skip it")
+            raise RuntimeError(f"tr8: {name}'s weight is {found}, but must be loaded bf16, fp16 or fp32; skip it")
         if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
-            raise ValueError(
+            raise RuntimeError(
                 f"tr8: {name} has hooks, which its replacement would lose; add them afterwards, or skip it"
             )
     return list(layers)

@@ -66,11 +66,11 @@ def _implementation(
     force: bool = False,
 ) -> Tensor:
     if dropout_p != 0:
-        raise ValueError(f"tr8: dropout_p is {dropout_p}, but must be 0: tr8 is for inference")
+        raise RuntimeError(f"tr8: dropout_p is {dropout_p}, but must be 0: tr8 is for inference")
     query, key, value = (x.to(autocast_dtype(x)) for x in (query, key, value))
     obstacle = _obstacle(query, key, value, attn_mask, enable_gqa)
     if force and obstacle:
-        raise ValueError(f"tr8: force is set, but {obstacle}; without force, PyTorch's attention takes this call")
+        raise RuntimeError(f"tr8: force is set, but {obstacle}; without force, PyTorch's attention takes this call")
     if force or (not obstacle and _pays(query, key, value)):
         return _quantized(query, key, value, is_causal, scale)
     return F.scaled_dot_product_attention(
