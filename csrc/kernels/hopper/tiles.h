@@ -43,7 +43,7 @@ struct alignas(1024) Tile {
   TR8_DEVICE uint32_t address(int row, int byte) const { return shared_address(bytes) + offset(row, byte); }
 
   template <class T>
-  TR8_DEVICE T& at(int row, int byte) {
+  TR8_DEVICE T& at(uint32_t row, uint32_t byte) {
     return *reinterpret_cast<T*>(bytes + offset(row, byte));
   }
 };
