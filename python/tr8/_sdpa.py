@@ -3,7 +3,6 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tr8._functional import attention, quantize
 from tr8._runtime import autocast_dtype, has_kernels
@@ -17,6 +16,15 @@ _library.define(
     "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
     "bool is_causal=False, float? scale=None, bool enable_gqa=False, bool force=False) -> Tensor"
 )
+
+
+def _always(condition: bool | torch.SymBool) -> bool:
+    """Whether `condition` holds for every size that a traced program may meet. Asking adds no guard."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # Slow to import: it brings SymPy.
+
+    return statically_known_true(condition)
 
 
 def _obstacle(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, enable_gqa: bool) -> str | None:
@@ -49,7 +57,7 @@ def _quantized(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale
         q, q_scale = quantize(rows, torch.int8)
         return attention(q, k, v, q_scale, k_scale, v_scale, causal=causal, softmax_scale=scale, out_dtype=query.dtype)
 
-    if is_causal and not statically_known_true(query.shape[2] == square):
+    if is_causal and not _always(query.shape[2] == square):
         return torch.cat([attend(query[:, :, :square], True), attend(query[:, :, square:], False)], 2)
     return attend(query, is_causal)
 
@@ -80,7 +88,7 @@ def _implementation(
 
 def _pays(query: Tensor, key: Tensor, value: Tensor) -> bool:
     # An exported program takes one path for all its lengths. torch.compile can have a graph for each.
-    holds = statically_known_true if torch.compiler.is_exporting() else bool
+    holds = _always if torch.compiler.is_exporting() else bool
     long_enough = (holds(x.shape[2] >= _SHORTEST_THAT_PAYS) for x in (query, key))
     return has_kernels(query.device) and query.shape[3] == value.shape[3] == _HEAD_THAT_PAYS and all(long_enough)
 
