@@ -54,8 +54,7 @@ Array Call::admit(const char* name, const Tensor& tensor, Formats allowed) {
 
 Array Call::input(const char* name, const Tensor& tensor, Formats allowed) {
   const Array array = admit(name, tensor, allowed);
-  // Operands are loaded in dwords, as far as their allocation has them.
-  const int64_t readable = std::min(ceil_div<int64_t>(array.extent(), 4) * 4, array.storage_end - array.data);
+  const int64_t readable = std::min(array.dword_rounded_extent(), array.bytes_to_storage_end());
   memory_.push_back({reinterpret_cast<uintptr_t>(array.data), static_cast<size_t>(readable), false});
   inputs_.emplace_back(name, array);
   return array;

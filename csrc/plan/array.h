@@ -32,6 +32,9 @@ struct Array {
   int64_t col_stride() const { return strides[kColAxis]; }
   bool empty() const { return std::ranges::find(sizes, 0) != sizes.end(); }
   int64_t extent() const;  // Bytes from the first element to the end of the last.
+  // AMD's kernels load whole dwords, so they may read this far, if the storage goes on for that long.
+  int64_t dword_rounded_extent() const { return ceil_div<int64_t>(extent(), 4) * 4; }
+  int64_t bytes_to_storage_end() const { return storage_end - data; }
   Array transposed() const;
   View view() const;  // Of the last four axes.
 };

@@ -58,9 +58,7 @@ bool has_loadable_rows(const Target& target, const Array& array) {
   auto low_bits = reinterpret_cast<uintptr_t>(array.data);
   for (int axis = 0; axis <= kRowAxis; ++axis) low_bits |= array.strides[axis];
   const bool rows_apart = array.rows() == 1 || array.row_stride() >= array.cols();
-  // AMD's loads are bounded by the dword, so the one that holds the last byte must lie in the allocation.
-  const bool end_readable =
-      !target.architecture.amd || ceil_div<int64_t>(array.extent(), 4) * 4 <= array.storage_end - array.data;
+  const bool end_readable = !target.architecture.amd || array.dword_rounded_extent() <= array.bytes_to_storage_end();
   return (array.cols() == 1 || array.col_stride() == 1) && low_bits % kRowAlignment == 0 && rows_apart &&
          end_readable && array.row_stride() <= target.architecture.max_row_stride;
 }

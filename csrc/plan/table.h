@@ -32,7 +32,6 @@ struct Target {
   int compute_units;
 };
 
-std::span<const Architecture> architectures();
 const Architecture* find_architecture(std::string_view name);  // Null if tr8 has no kernels for it.
 
 }  // namespace tr8

@@ -20,7 +20,6 @@ constexpr int kChunkBytes = sizeof(Chunk);
 
 // ---- Lanes and waves
 
-TR8_DEVICE int lane_index() { return thread_index() % kWaveSize; }
 TR8_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / kWaveSize); }
 TR8_DEVICE bool any_lane(bool condition) { return __builtin_amdgcn_ballot_w64(condition) != 0; }
 

@@ -9,6 +9,8 @@
 
 namespace tr8 {
 
+TR8_DEVICE int lane_index() { return thread_index() % kWaveSize; }
+
 template <class To, class From>
 TR8_DEVICE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

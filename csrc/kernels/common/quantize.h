@@ -20,7 +20,7 @@ TR8_DEVICE uint32_t largest_among(int lanes, uint32_t value) {
   if (lanes <= kWaveSize) return value;
   TR8_SHARED uint32_t of_wave[kSweepThreads / kWaveSize];
   const int wave = thread_index() / kWaveSize;
-  if (thread_index() % kWaveSize == 0) of_wave[wave] = value;
+  if (lane_index() == 0) of_wave[wave] = value;
   sync_workgroup();
   for (int mask = 1; mask < lanes / kWaveSize; ++mask) value = greater(value, of_wave[wave ^ mask]);
   return value;

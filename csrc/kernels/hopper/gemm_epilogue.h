@@ -18,7 +18,7 @@ class TileAffines {
   static_assert(TileX <= kPiece);
 
   Ring<1> ring;
-  GemmTile position;  // Finding it takes divisions, which those warps have no time for.
+  GemmTile position;  // Finding it takes divisions, which the multiplying warps have no time for.
 
   // The loads are under way while the last tile's values are still in use.
   TR8_DEVICE void fetch(const GemmParams& p, const GemmTile& tile, int piece, Cursor<1> at) {

@@ -7,8 +7,6 @@ namespace tr8::hopper {
 
 constexpr int kWarpgroup = 128;
 
-TR8_DEVICE int lane_index() { return thread_index() % kWaveSize; }
-
 // The shuffle tells the compiler that the whole warp agrees, so that it keeps what follows in uniform registers.
 TR8_DEVICE int warp_index() { return __shfl_sync(~0U, thread_index() / kWaveSize, 0); }
 
